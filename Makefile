@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+
+.PHONY: demo test test-cpp test-python build lint
+
+# Generates a synthetic graph, trains on it and predicts.
+demo: build
+	$(BIN)/python examples/synthetic_tables.py demo/tables
+	$(BIN)/khop import demo/dataset --edges demo/tables/edges.csv --nodes demo/tables/nodes.csv \
+		--id id --label community --undirected
+	$(BIN)/khop train demo/dataset --out demo/run
+	$(BIN)/khop predict demo/run --out demo/predictions.csv
+	@echo "Results for a synthetic graph: demo/predictions.csv, demo/run/metrics.json, demo/run/training.png"
+
+test: test-cpp test-python
+
+test-cpp: build
+	build/python/tests/cpp/khop_tests --gtest_brief=1
+
+test-python: build
+	$(BIN)/python -m pytest
+
+# An editable install, with the C++ tests beside it. Only what changed is compiled again.
+build: $(VENV)/.tools
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' -Cbuild-dir=build/python \
+		-Ccmake.define.KHOP_TESTS=$(if $(filter demo,$(MAKECMDGOALS)),OFF,ON)
+
+$(VENV)/.tools: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'pip>=23.1' 'scikit-build-core>=0.11' 'nanobind>=3.0,<4' cmake ninja
+	touch $@

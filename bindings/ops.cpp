@@ -1,0 +1,44 @@
+#include "khop/ops/ops.h"
+
+#include "common.h"
+
+namespace khop::bindings {
+
+void bind_ops(nb::module_& m) {
+  using Ids = std::optional<Array<Offset>>;
+  using Factors = std::optional<Matrix>;
+
+  nb::class_<Adjacency>(m, "Adjacency")
+      .def(
+          "__init__",
+          [](Adjacency* self, const Array<Offset>& indptr, const Matrix& indices,
+             const Ids& edge_ids, Offset num_sources) {
+            new (self) Adjacency{indptr, indices, edge_ids.value_or(Array<Offset>()), num_sources};
+          },
+          "indptr"_a, "indices"_a, "edge_ids"_a.none(), "num_sources"_a)
+      .def_ro("indptr", &Adjacency::indptr)
+      .def_ro("indices", &Adjacency::indices)
+      .def_ro("edge_ids", &Adjacency::edge_ids);
+
+  nb::class_<SourceRows>(m, "SourceRows")
+      .def(
+          "__init__",
+          [](SourceRows* self, const Table& table, const Ids& ids) {
+            new (self) SourceRows{table, ids.value_or(Array<Offset>())};
+          },
+          "table"_a, "ids"_a.none());
+
+  m.def("transpose", &transpose, "context"_a, "adjacency"_a, ReleaseGil());
+  m.def(
+      "aggregate",
+      [](const Context& context, const Adjacency& adjacency, const SourceRows& x,
+         const Factors& edge_weights, const Factors& source_scale, bool mean, const Matrix& out) {
+        aggregate(context, adjacency, x,
+                  {edge_weights.value_or(Matrix()), source_scale.value_or(Matrix()), mean}, out);
+      },
+      "context"_a, "adjacency"_a, "x"_a, "edge_weights"_a.none(), "source_scale"_a.none(), "mean"_a,
+      "out"_a, ReleaseGil());
+  m.def("edge_dot", &edge_dot, "context"_a, "adjacency"_a, "x"_a, "y"_a, "out"_a, ReleaseGil());
+}
+
+}  // namespace khop::bindings

@@ -1,0 +1,55 @@
+#include "khop/pipeline/pipeline.h"
+
+#include "common.h"
+
+namespace khop::bindings {
+namespace {
+
+// Waits without the GIL, and wakes often enough for Ctrl-C.
+Batch next_batch(Pipeline& pipeline) {
+  while (true) {
+    {
+      const WithoutGil released;
+      if (auto batch = pipeline.next(std::chrono::milliseconds(50))) return *std::move(batch);
+    }
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+}
+
+}  // namespace
+
+void bind_pipeline(nb::module_& m) {
+  nb::class_<Schedule>(m, "Schedule")
+      .def(nb::init<Offset, bool, bool, std::uint64_t, Offset, int, int>(), "batch_size"_a,
+           "shuffle"_a, "drop_last"_a, "random_seed"_a, "epoch"_a, "rank"_a, "world_size"_a)
+      .def("steps", &Schedule::steps, "items"_a);
+
+  nb::class_<BatchPlan>(m, "BatchPlan")
+      .def_ro("seeds", &BatchPlan::seeds, nb::rv_policy::copy)
+      .def_ro("input_ids", &BatchPlan::input_ids)
+      .def_ro("padding", &BatchPlan::padding);
+
+  nb::class_<Epoch>(m, "Epoch").def("plan", &Epoch::plan, "step"_a, ReleaseGil());
+  m.def("node_epoch", &node_epoch, "schedule"_a, "seeds"_a, ReleaseGil());
+  m.def("permutation", &permutation, "size"_a, "random_seed"_a, ReleaseGil());
+
+  nb::class_<Fetch>(m, "Fetch").def(nb::init<bool, int, Column>(), "of_edges"_a, "owner"_a, "column"_a);
+
+  nb::class_<Batch>(m, "Batch")
+      .def_ro("plan", &Batch::plan)
+      .def_ro("sample", &Batch::sample)
+      .def_ro("columns", &Batch::columns)
+      .def_ro("sample_seconds", &Batch::sample_seconds)
+      .def_ro("gather_seconds", &Batch::gather_seconds);
+
+  nb::class_<BatchRecipe>(m, "BatchRecipe")
+      .def(nb::init<Graph, SampleOptions, std::shared_ptr<Epoch>, std::vector<Fetch>>(), "graph"_a,
+           "options"_a, "epoch"_a, "fetches"_a)
+      .def("make", &BatchRecipe::make, "context"_a, "step"_a, ReleaseGil());
+
+  nb::class_<Pipeline>(m, "Pipeline")
+      .def(nb::init<BatchRecipe, Offset, int>(), "recipe"_a, "first_step"_a, "threads"_a)
+      .def("next", &next_batch);
+}
+
+}  // namespace khop::bindings

@@ -1,0 +1,76 @@
+// A graph is a set of relations over typed nodes. A plain graph has one of each.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "khop/base/context.h"
+
+namespace khop {
+
+struct NodeType {
+  std::string name;  // empty in a plain graph
+  Offset count = 0;
+  Array<Time> times = {};  // one per node, or none
+};
+
+// Edges in compressed sparse column form: the edges that point at node v take the positions
+// [indptr[v], indptr[v + 1]), in order of (time, edge id). An edge's time is its own, or else its
+// source's. Arrays that a relation does not need are empty.
+struct Relation {
+  int source_type = 0;
+  int destination_type = 0;
+  Array<Offset> indptr = {};
+  Array<NodeId> indices = {};   // the sources
+  Array<Offset> edge_ids = {};  // empty where each id equals its position
+  Array<Time> times = {};
+  // Each list's running sum of integer weights, the position's own included.
+  Array<Offset> cumulative_weights = {};
+  // How many zero weights lie before each position, and before the end. Empty if none is zero.
+  Array<Offset> zeros_before = {};
+};
+
+// A user's edges, in the order that defines their ids. Give `destinations`, or `indptr` for edges
+// that are grouped by destination already. Ids are 32- or 64-bit integers.
+struct EdgeList {
+  int source_type = 0;
+  int destination_type = 0;
+  Matrix sources = {};
+  Matrix destinations = {};
+  std::optional<Matrix> indptr = {};
+  Array<Time> times = {};
+  Matrix weights = {};  // float32 or float64
+};
+
+// Immutable, and cheap to copy: copies share their arrays.
+class Graph {
+ public:
+  // Checks and copies the edges.
+  static Graph build(const Context& context, std::vector<NodeType> types,
+                     const std::vector<EdgeList>& edges);
+  // Checks arrays that `build` once made, and uses them in place.
+  static Graph adopt(const Context& context, std::vector<NodeType> types,
+                     std::vector<Relation> relations);
+
+  const std::vector<NodeType>& types() const { return types_; }
+  const std::vector<Relation>& relations() const { return relations_; }
+
+  // Where the edges with these ids sit, sorted and without repeats. The first call on a relation
+  // with edge ids builds an index of 8 bytes an edge.
+  Array<Offset> positions_of(const Context& context, int relation, const Array<Offset>& ids) const;
+
+ private:
+  struct PositionIndex;
+  Graph(std::vector<NodeType> types, std::vector<Relation> relations);
+
+  std::vector<NodeType> types_;
+  std::vector<Relation> relations_;
+  std::shared_ptr<PositionIndex> positions_;
+};
+
+// Throws an IndexError that begins with `argument` unless every id is a node of `type`.
+void check_node_ids(const Context& context, const std::string& argument, const Matrix& ids,
+                    const NodeType& type);
+
+}  // namespace khop

@@ -1,0 +1,45 @@
+// Message passing over a block or a whole relation. The operators check shapes and trust indices.
+// Per-edge and per-node factors are float32, or float64 beside float64 rows; sums are kept in
+// that type. On the CPU no result depends on the thread count.
+#pragma once
+
+#include "khop/features/gather.h"
+
+namespace khop {
+
+// Destination d has the edges at positions [indptr[d], indptr[d + 1]).
+struct Adjacency {
+  Array<Offset> indptr;
+  Matrix indices;          // each position's source, int32 or int64
+  Array<Offset> edge_ids;  // each position's row in per-edge arrays; empty if that is the position
+  Offset num_sources = 0;
+
+  Offset num_destinations() const { return indptr.size() - 1; }
+  Offset num_edges() const { return indices.rows; }
+};
+
+// One row per source: table[ids[s]], or table[s] where there are no ids.
+struct SourceRows {
+  Table table;
+  Array<Offset> ids = {};
+};
+
+// The same edges, with the same edge ids, grouped by source.
+Adjacency transpose(const Context& context, const Adjacency& adjacency);
+
+struct Aggregation {
+  Matrix edge_weights = {};  // [edge, head]; empty for one head of ones
+  Matrix source_scale = {};  // [source, 1]; empty for ones
+  bool mean = false;
+};
+
+// out[d, h, :] = sum over edges e = (s, d) of weights[e, h] * scale[s] * x[s, h, :].
+// If x is only one head wide, all heads share it.
+void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+               const Aggregation& how, const Matrix& out);
+
+// out[e, h] = x[s, h, :] . y[d, h, :] for each edge e = (s, d). Heads may share x, as above.
+void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Matrix& y, const Matrix& out);
+
+}  // namespace khop

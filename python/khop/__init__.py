@@ -1,0 +1,25 @@
+"""Neighbour sampling, feature loading and message passing for graph neural networks."""
+
+from khop import nn, ops
+from khop._block import Block, TypedBlock
+from khop._dataset import Dataset, open
+from khop._graph import Graph
+from khop._loader.batch import Batch
+from khop._loader.node import NodeLoader
+from khop._sample import Sample, sample
+from khop._version import __version__
+
+__all__ = [
+    "Batch",
+    "Block",
+    "Dataset",
+    "Graph",
+    "NodeLoader",
+    "Sample",
+    "TypedBlock",
+    "__version__",
+    "nn",
+    "open",
+    "ops",
+    "sample",
+]

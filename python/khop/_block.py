@@ -1,0 +1,130 @@
+"""Blocks: the bipartite graphs that one layer passes messages over."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._convert import as_int64
+from khop._schema import RelationKey, Schema
+
+
+class Adjacency(NamedTuple):
+    """Edges by destination, whose indices the kernels trust."""
+
+    indptr: torch.Tensor
+    indices: torch.Tensor
+    edge_ids: torch.Tensor | None  # each position's row in per-edge values, if not the position
+    num_sources: int
+
+    @property
+    def num_destinations(self) -> int:
+        return self.indptr.shape[0] - 1
+
+    @property
+    def num_edges(self) -> int:
+        return self.indices.shape[0]
+
+
+class Block:
+    """One layer's edges, from source nodes to destination nodes.
+
+    Both are numbered by their rows in the sample, and the destinations are a prefix of the nodes
+    of their type. A block is a view of its sample: do not change either in place.
+    """
+
+    def __init__(
+        self,
+        adjacency: Adjacency,
+        same_type: bool,
+        e_id: torch.Tensor | None = None,
+        eligible: Callable[[], torch.Tensor] | None = None,
+    ) -> None:
+        self._adjacency = adjacency
+        self._same_type = same_type
+        self._e_id = e_id
+        self._eligible = eligible
+
+    @property
+    def num_src_nodes(self) -> int:
+        return self._adjacency.num_sources
+
+    @property
+    def num_dst_nodes(self) -> int:
+        return self._adjacency.num_destinations
+
+    @property
+    def num_edges(self) -> int:
+        return self._adjacency.num_edges
+
+    @property
+    def device(self) -> torch.device:
+        return self._adjacency.indptr.device
+
+    @property
+    def e_id(self) -> torch.Tensor:
+        """Each edge's id in the graph."""
+        if self._e_id is None:
+            return torch.arange(self.num_edges, device=self.device)
+        return self._e_id
+
+    @property
+    def edge_index(self) -> torch.Tensor:
+        """Each edge's source and destination, in the order of `e_id`."""
+        _, sources, edge_ids, _ = self._adjacency
+        destinations = self.in_degrees().repeat_interleave(output_size=self.num_edges)
+        pairs = torch.stack([sources.long(), destinations])
+        return pairs if edge_ids is None else torch.empty_like(pairs).index_copy_(1, edge_ids, pairs)
+
+    def in_degrees(self, ids: Any = None) -> torch.Tensor:
+        """How many of the block's edges point at each destination, or at those in `ids`."""
+        degrees = self._adjacency.indptr.diff()
+        if ids is None:
+            return degrees
+        rows = as_int64(ids, "ids")
+        outside = rows[(rows < 0) | (rows >= len(degrees))]
+        if len(outside):
+            raise IndexError(
+                f"in_degrees: {int(outside[0])} is not one of the block's {len(degrees)} "
+                "destinations; block ids are local: they count from 0 and are not the graph's ids"
+            )
+        return degrees[rows.to(self.device)]
+
+    def eligible_degrees(self) -> torch.Tensor:
+        """How many edges each node could have drawn from in the whole graph.
+
+        Where sources and destinations are of one type there is an entry for every source, and so
+        for every destination; otherwise for the destinations only.
+        """
+        if self._eligible is None:
+            return self.in_degrees()
+        return self._eligible()[: self.num_src_nodes if self._same_type else self.num_dst_nodes]
+
+    def __repr__(self) -> str:
+        return (
+            f"Block(num_src_nodes={self.num_src_nodes}, num_dst_nodes={self.num_dst_nodes}, "
+            f"num_edges={self.num_edges})"
+        )
+
+
+class TypedBlock(Mapping[RelationKey, Block]):
+    """One layer of a typed sample: a block for each relation."""
+
+    def __init__(
+        self, schema: Schema, blocks: list[Block], sources: list[int], destinations: list[int]
+    ) -> None:
+        self._blocks: dict[RelationKey, Block] = schema.relations.pack(blocks)
+        self.num_src_nodes: dict[str, int] = schema.types.pack(sources)
+        self.num_dst_nodes: dict[str, int] = schema.types.pack(destinations)
+
+    def __getitem__(self, relation: RelationKey) -> Block:
+        return self._blocks[relation]
+
+    def __iter__(self) -> Iterator[RelationKey]:
+        return iter(self._blocks)
+
+    def __len__(self) -> int:
+        return len(self._blocks)
+
+    def __repr__(self) -> str:
+        return f"TypedBlock({self._blocks})"

@@ -1,0 +1,147 @@
+"""Turns what users pass into what the engine takes, or says what is wrong with it."""
+
+import operator
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from khop._engine import C, context
+
+ArrayLike: TypeAlias = torch.Tensor | npt.NDArray[Any] | Sequence[Any]
+INT64_MAX = 2**63 - 1
+
+
+def as_tensor(value: Any, name: str) -> torch.Tensor:
+    """A dense tensor that shares the value's memory wherever torch can."""
+    if isinstance(value, torch.Tensor):
+        if value.layout != torch.strided or value.is_meta or value.is_nested:
+            raise TypeError(f"{name} must be a dense tensor with data")
+        return value.resolve_conj().resolve_neg()
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from error
+    if array.dtype.kind not in "biufc":
+        what = type(value).__name__ if array.ndim == 0 else f"an array of {array.dtype}"
+        raise TypeError(f"{name} must be an array of numbers, not {what}")
+    uneven = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    if uneven or not array.dtype.isnative or not array.flags.aligned:
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    with warnings.catch_warnings():  # khop never writes to its inputs
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def as_integers(value: Any, name: str, dimensions: int = 1) -> torch.Tensor:
+    """An int32 or int64 tensor on the CPU, of any strides."""
+    tensor = as_tensor(value, name)
+    if tensor.numel() and (
+        tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool
+    ):
+        raise TypeError(f"{name} must hold integers, not {tensor.dtype}")
+    check_dimensions(tensor, name, dimensions)
+    tensor = tensor.detach().cpu()
+    if tensor.dtype in (torch.int32, torch.int64):
+        return tensor
+    signed = tensor.long()
+    if tensor.dtype == torch.uint64 and (signed < 0).any():
+        raise ValueError(f"{name} holds {tensor.numpy().max()}, but the limit is {INT64_MAX}")
+    return signed
+
+
+def check_dimensions(tensor: torch.Tensor, name: str, dimensions: int) -> None:
+    if tensor.dim() != dimensions:
+        raise ValueError(
+            f"{name} must have {dimensions} dimension{'s' * (dimensions > 1)}, "
+            f"but has shape {list(tensor.shape)}"
+        )
+
+
+def as_int64(value: Any, name: str, length: int | None = None, of: str = "") -> torch.Tensor:
+    """A contiguous int64 vector, with one entry for each of `length` things if that is given."""
+    tensor = as_integers(value, name)
+    if length is not None and len(tensor) != length:
+        raise ValueError(f"{name} has {len(tensor)} entries for {length} {of}")
+    return tensor.long().contiguous()
+
+
+def as_weights(value: Any, name: str, length: int, of: str) -> torch.Tensor:
+    tensor = as_tensor(value, name).detach().cpu()
+    check_dimensions(tensor, name, 1)
+    if tensor.is_complex():
+        raise TypeError(f"{name} must hold real numbers, not {tensor.dtype}")
+    if len(tensor) != length:
+        raise ValueError(f"{name} has {len(tensor)} entries for {length} {of}")
+    narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(torch.float32 if narrow else torch.float64)
+
+
+def as_selection(value: Any, name: str, count: int, of: str) -> torch.Tensor:
+    """The ids in a list or a boolean mask, as a vector of its own. Their range is not checked."""
+    tensor = as_tensor(value, name)
+    if tensor.dtype != torch.bool:
+        return as_int64(tensor, name).clone()
+    if tensor.shape != (count,):
+        raise ValueError(f"{name} is a mask of shape {list(tensor.shape)} for {count} {of}")
+    return tensor.cpu().nonzero().flatten()
+
+
+def as_node_ids(value: Any, name: str, node_type: C.NodeType) -> torch.Tensor:
+    ids = as_selection(value, name, node_type.count, "nodes")
+    C.check_node_ids(context(), name, ids, node_type)
+    if len(ids) == node_type.count > 2 and ids.max() <= 1:
+        warnings.warn(
+            f"{name} has one entry per node, all 0 or 1, so it looks like a mask, but integers "
+            "are read as ids; pass a boolean array for a mask",
+            stacklevel=4,
+        )
+    return ids
+
+
+def as_int(value: Any, name: str, least: int = 0, most: int = INT64_MAX) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number <= most:
+        limit = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} is {number}, but must be {limit}")
+    return number
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def as_choice(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
+def as_random_seed(value: Any) -> int:
+    """64 bits, drawn from torch's generator for None."""
+    if value is None:
+        return int(torch.randint(INT64_MAX, (), device="cpu"))
+    return as_int(value, "random_seed", -(2**63), 2**64 - 1) % 2**64
+
+
+def as_bytes(value: Any, name: str) -> int:
+    """A size given as a number of bytes, or as text such as "4GB" (10^9) or "4GiB" (2^30)."""
+    if not isinstance(value, str):
+        return as_int(value, name)
+    match = re.fullmatch(r"\s*(\d{1,19}(?:\.\d*)?)\s*(?:([kmgt])(i?)b|b?)\s*", value.lower())
+    if not match:
+        raise ValueError(f'{name} is {value!r}, but must be a size such as "500MB" or "4GiB"')
+    number, prefix, binary = match.groups()
+    unit = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    return int(float(number) * unit)

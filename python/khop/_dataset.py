@@ -1,0 +1,113 @@
+"""A graph together with its columns."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from khop import _storage
+from khop._columns import Column, as_column
+from khop._graph import Graph
+from khop._ids import OriginalIds
+from khop._schema import Axis
+
+
+class Dataset:
+    """A graph, and named columns with one row per node or per edge.
+
+    Args:
+        graph: The structure.
+        nodes: Columns by name; for a typed graph, such dicts by node type. A column is a tensor
+            or NumPy array of any dtype, or a sparse matrix. It is borrowed, not copied.
+        edges: Likewise, with rows in the order of the edge list that built the graph.
+        ids: What the nodes are called outside khop: integers or text, one for each node.
+        metadata: Anything that JSON can hold, to be stored with the dataset.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        nodes: Mapping[Any, Any] | None = None,
+        edges: Mapping[Any, Any] | None = None,
+        *,
+        ids: Any = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"graph must be a khop.Graph, not {type(graph).__name__}")
+        schema = graph._schema
+        self._graph = graph
+        self._node_columns = _checked(nodes, "nodes", schema.types, graph._node_counts)
+        self._edge_columns = _checked(edges, "edges", schema.relations, graph._edge_counts)
+        self._ids = [
+            None if value is None else OriginalIds.of(value, schema.types.label("ids", t), count)
+            for t, (value, count) in enumerate(
+                zip(schema.types.unpack(ids, "ids"), graph._node_counts, strict=True)
+            )
+        ]
+        self.metadata: dict[str, Any] = json.loads(json.dumps(dict(metadata or {})))
+
+    @property
+    def graph(self) -> Graph:
+        return self._graph
+
+    @property
+    def nodes(self) -> Mapping[Any, Any]:
+        """The node columns, arranged as they were given. Read-only."""
+        return _read_only(self._graph._schema.types, self._node_columns)
+
+    @property
+    def edges(self) -> Mapping[Any, Any]:
+        """The edge columns, arranged as they were given. Read-only."""
+        return _read_only(self._graph._schema.relations, self._edge_columns)
+
+    @property
+    def ids(self) -> Any:
+        """Each node's original id as a NumPy array, or None; a dict for a typed graph."""
+        return self._graph._schema.types.pack([ids and ids.array for ids in self._ids])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a folder that `khop.open` reads. Only a dataset or an empty folder is replaced."""
+        contents = _storage.Contents(
+            self._graph, self._node_columns, self._edge_columns, self._ids, self.metadata
+        )
+        _storage.write(Path(path), contents)
+
+    def __repr__(self) -> str:
+        schema = self._graph._schema
+        nodes = schema.types.pack([list(columns) for columns in self._node_columns])
+        edges = schema.relations.pack([list(columns) for columns in self._edge_columns])
+        return f"Dataset({self._graph}, nodes={nodes}, edges={edges})"
+
+
+def open(path: str | os.PathLike[str]) -> Dataset:
+    """Maps a saved dataset into memory, after checking its structure."""
+    graph, nodes, edges, ids, metadata = _storage.read(Path(path))
+    types, relations = graph._schema.types, graph._schema.relations
+    return Dataset(
+        graph, types.pack(nodes), relations.pack(edges), ids=types.pack(ids), metadata=metadata
+    )
+
+
+def _read_only(axis: Axis[Any], columns: list[dict[str, Column]]) -> Mapping[Any, Any]:
+    return MappingProxyType(axis.pack([MappingProxyType(group) for group in columns]))
+
+
+def _checked(given: Any, what: str, axis: Axis[Any], counts: list[int]) -> list[dict[str, Column]]:
+    groups: list[dict[str, Column]] = []
+    for index, group in enumerate(axis.unpack(given, what)):
+        owner = axis.label(what, index)
+        if not isinstance(group, Mapping | None):
+            raise TypeError(f"{owner} must be a dict of columns, such as {{'x': x}}")
+        groups.append({})
+        for name, value in (group or {}).items():
+            if not isinstance(name, str):
+                raise TypeError(f"{owner} has the key {name!r}, but columns are named by text")
+            column = groups[index][name] = as_column(value, f"{owner}[{name!r}]")
+            if column.shape[0] != counts[index]:
+                raise ValueError(
+                    f"{owner}[{name!r}] has {column.shape[0]} rows for {counts[index]} {what}"
+                )
+    return groups

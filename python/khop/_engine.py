@@ -1,0 +1,45 @@
+"""Loads the C++ engine, and gives each call its resources."""
+
+import hashlib
+from pathlib import Path
+
+import torch
+from torch.utils import dlpack
+
+from khop._version import __version__
+
+__all__ = ["CPU", "POOLED_BYTES", "C", "context", "empty"]
+
+try:
+    import khop._C as C
+except ImportError as error:
+    raise ImportError(
+        f"khop's compiled extension did not load ({error}); install khop with pip, or run "
+        "`make build` in its source folder"
+    ) from error
+
+_stub_hash = hashlib.sha256(Path(__file__).with_name("_C.pyi").read_bytes()).hexdigest()
+if C.build_id() != f"{__version__}+{_stub_hash}":
+    raise ImportError(
+        f"khop's compiled extension ({C.__file__}) does not match its Python files "
+        f"({Path(__file__).parent}); reinstall khop, or run `make build` in its source folder"
+    )
+
+C.set_converters(dlpack.to_dlpack, torch._C._from_dlpack)
+
+CPU = torch.device("cpu")
+POOLED_BYTES = 1 << 20  # torch's own allocator serves smaller tensors as well
+
+
+def context() -> C.Context:
+    return C.Context(torch.get_num_threads())
+
+
+def empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """An uninitialised matrix. A large one on the CPU reuses pages that are already mapped."""
+    size = rows * columns * dtype.itemsize
+    if device.type != "cpu" or size < POOLED_BYTES:
+        return torch.empty(rows, columns, dtype=dtype, device=device)
+    # Not a view, which autograd would not let a later operation change in place.
+    storage = C.allocate_pooled(size).untyped_storage()
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, (rows, columns))

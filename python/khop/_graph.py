@@ -1,0 +1,261 @@
+"""The graph: immutable structure, with the weights and times that sampling uses."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from khop._block import Adjacency, Block, TypedBlock
+from khop._convert import as_int, as_int64, as_integers, as_weights
+from khop._engine import C, context
+from khop._schema import PLAIN, RelationKey, Schema
+
+MAX_NODES = 2**31 - 1
+RELATION_ARRAYS = ("indptr", "indices", "edge_ids", "times", "cumulative_weights", "zeros_before")
+Arrays = dict[str, torch.Tensor]
+
+
+class Graph:
+    """A set of relations, each in compressed sparse column form. A plain graph has one.
+
+    Build it with `from_edges` or `from_csc`. It owns copies of what it was given.
+    """
+
+    _schema: Schema
+    _native: C.Graph
+    _types: list[C.NodeType]
+    # The engine's arrays by name. A relation's "weights" are the user's, in order of edge id.
+    _node_arrays: list[Arrays]
+    _edge_arrays: list[Arrays]
+
+    def __init__(self) -> None:
+        raise TypeError("build a graph with Graph.from_edges or Graph.from_csc")
+
+    @classmethod
+    def from_edges(
+        cls,
+        edge_index: Any,
+        num_nodes: Any = None,
+        *,
+        weight: Any = None,
+        time: Any = None,
+        node_time: Any = None,
+    ) -> "Graph":
+        """Edge i runs from edge_index[0, i] to edge_index[1, i], and has the id i.
+
+        For a typed graph, `edge_index`, `weight` and `time` are dicts by (source type, relation,
+        destination type), and `num_nodes` and `node_time` by node type. `num_nodes` defaults to
+        one more than the largest id.
+        """
+        schema = _schema_of(edge_index, num_nodes)
+        lists, ends = [], []
+        for r, value in enumerate(schema.relations.unpack(edge_index, "edge_index")):
+            pairs = as_pairs(value, schema.relations.label("edge_index", r))
+            lists.append(C.EdgeList(*schema.endpoints[r], pairs[0]))
+            lists[r].destinations = pairs[1]
+            ends.append((pairs[0], pairs[1]))
+        counts = _node_counts(schema, num_nodes, node_time, ends)
+        return cls._build(schema, counts, lists, [len(e[0]) for e in ends], weight, time, node_time)
+
+    @classmethod
+    def from_csc(
+        cls,
+        indptr: Any,
+        indices: Any,
+        num_nodes: Any = None,
+        *,
+        weight: Any = None,
+        time: Any = None,
+        node_time: Any = None,
+    ) -> "Graph":
+        """The sources of node v's edges are indices[indptr[v] : indptr[v + 1]].
+
+        An edge's id is its position in `indices`. Typed graphs take dicts, as in `from_edges`.
+        """
+        schema = _schema_of(indptr, num_nodes)
+        given = schema.types.unpack(num_nodes, "num_nodes")
+        starts = schema.relations.unpack(indptr, "indptr")
+        lists, ends = [], []
+        for r, value in enumerate(schema.relations.unpack(indices, "indices")):
+            sources = as_integers(value, schema.relations.label("indices", r))
+            offsets = as_integers(starts[r], schema.relations.label("indptr", r))
+            lists.append(C.EdgeList(*schema.endpoints[r], sources))
+            lists[r].indptr = offsets
+            ends.append((sources, sources[:0]))
+            if given[schema.endpoints[r][1]] is None:
+                given[schema.endpoints[r][1]] = max(len(offsets) - 1, 0)
+        counts = _node_counts(schema, schema.types.pack(given), node_time, ends)
+        return cls._build(schema, counts, lists, [len(e[0]) for e in ends], weight, time, node_time)
+
+    @classmethod
+    def _build(
+        cls,
+        schema: Schema,
+        counts: list[int],
+        lists: list[C.EdgeList],
+        sizes: list[int],
+        weight: Any,
+        time: Any,
+        node_time: Any,
+    ) -> "Graph":
+        types = _native_types(schema, counts)
+        node_times = schema.types.unpack(node_time, "node_time")
+        for t, value in enumerate(node_times):
+            if value is not None:
+                label = schema.types.label("node_time", t)
+                types[t].times = as_int64(value, label, counts[t], "nodes")
+        weights = schema.relations.unpack(weight, "weight")
+        times = schema.relations.unpack(time, "time")
+        for r, edges in enumerate(lists):
+            if weights[r] is not None:
+                label = schema.relations.label("weight", r)
+                edges.weights = weights[r] = as_weights(weights[r], label, sizes[r], "edges").clone()
+            if times[r] is not None:
+                label = schema.relations.label("time", r)
+                edges.times = as_int64(times[r], label, sizes[r], "edges")
+
+        native = C.Graph.build(context(), types, lists)
+        node_arrays = [
+            {} if value is None else {"times": built.times}
+            for value, built in zip(node_times, native.types, strict=True)
+        ]
+        edge_arrays = []
+        for r, relation in enumerate(native.relations):
+            kept = ("indices",) if times[r] is None else ("indices", "times")
+            arrays = {name: getattr(relation, name) for name in RELATION_ARRAYS}
+            edge_arrays.append({n: a for n, a in arrays.items() if len(a) or n in kept})
+            if weights[r] is not None:
+                edge_arrays[r]["weights"] = weights[r]
+        return cls._assemble(schema, native, node_arrays, edge_arrays)
+
+    @classmethod
+    def _adopt(
+        cls, schema: Schema, counts: list[int], node_arrays: list[Arrays], edge_arrays: list[Arrays]
+    ) -> "Graph":
+        """A graph on the arrays of an earlier one, which are checked and used in place."""
+        types = _native_types(schema, counts)
+        for node_type, arrays in zip(types, node_arrays, strict=True):
+            if "times" in arrays:
+                node_type.times = arrays["times"]
+        relations = [C.Relation(*ends) for ends in schema.endpoints]
+        for relation, arrays in zip(relations, edge_arrays, strict=True):
+            for name in arrays.keys() & RELATION_ARRAYS:
+                setattr(relation, name, arrays[name])
+        native = C.Graph.adopt(context(), types, relations)
+        return cls._assemble(schema, native, node_arrays, edge_arrays)
+
+    @classmethod
+    def _assemble(
+        cls, schema: Schema, native: C.Graph, node_arrays: list[Arrays], edge_arrays: list[Arrays]
+    ) -> "Graph":
+        graph = object.__new__(cls)
+        graph._schema, graph._native, graph._types = schema, native, native.types
+        graph._node_arrays, graph._edge_arrays = node_arrays, edge_arrays
+        return graph
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph._adopt, (self._schema, self._node_counts, self._node_arrays, self._edge_arrays)
+
+    @property
+    def node_types(self) -> list[str] | None:
+        """The node types in sorted order, or None for a plain graph."""
+        return list(self._schema.types.keys) if self._schema.typed else None
+
+    @property
+    def relations(self) -> list[RelationKey] | None:
+        """The relations in sorted order, or None for a plain graph."""
+        return list(self._schema.relations.keys) if self._schema.typed else None
+
+    @property
+    def num_nodes(self) -> Any:
+        """A number, or a dict by node type."""
+        return self._schema.types.pack(self._node_counts)
+
+    @property
+    def num_edges(self) -> Any:
+        """A number, or a dict by relation."""
+        return self._schema.relations.pack(self._edge_counts)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of all the graph's arrays."""
+        groups = [*self._node_arrays, *self._edge_arrays]
+        return sum(array.nbytes for arrays in groups for array in arrays.values())
+
+    def in_degrees(self) -> Any:
+        """How many edges point at each node: a tensor, or a dict by relation."""
+        return self._schema.relations.pack([a["indptr"].diff() for a in self._edge_arrays])
+
+    def __repr__(self) -> str:
+        return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+    @property
+    def _node_counts(self) -> list[int]:
+        return [node_type.count for node_type in self._types]
+
+    @property
+    def _edge_counts(self) -> list[int]:
+        return [len(arrays["indices"]) for arrays in self._edge_arrays]
+
+    @property
+    def _has_times(self) -> bool:
+        return any("times" in arrays for arrays in [*self._node_arrays, *self._edge_arrays])
+
+    @cached_property
+    def _block(self) -> Block | TypedBlock:
+        """The whole graph as a block, in which every node is a source and a destination."""
+        counts = self._node_counts
+        blocks = [
+            Block(
+                Adjacency(arrays["indptr"], arrays["indices"], arrays.get("edge_ids"), counts[src]),
+                same_type=src == dst,
+            )
+            for arrays, (src, dst) in zip(self._edge_arrays, self._schema.endpoints, strict=True)
+        ]
+        return TypedBlock(self._schema, blocks, counts, counts) if self._schema.typed else blocks[0]
+
+
+def as_pairs(value: Any, name: str) -> torch.Tensor:
+    """Sources and destinations, as an integer tensor of shape [2, n]."""
+    if isinstance(value, Sequence) and len(value) == 0:
+        value = [[], []]
+    elif isinstance(value, Sequence) and all(isinstance(row, torch.Tensor) for row in value):
+        value = [row.cpu().numpy() for row in value]
+    pairs = as_integers(value, name, dimensions=2)
+    if len(pairs) != 2:
+        remedy = "; transpose it" if pairs.shape[1] == 2 else ""
+        raise ValueError(f"{name} has shape {list(pairs.shape)} instead of [2, n]{remedy}")
+    return pairs
+
+
+def _schema_of(edges: Any, num_nodes: Any) -> Schema:
+    if not isinstance(edges, Mapping):
+        return PLAIN
+    return Schema.of(list(num_nodes) if isinstance(num_nodes, Mapping) else [], list(edges))
+
+
+def _native_types(schema: Schema, counts: list[int]) -> list[C.NodeType]:
+    return [C.NodeType(name, count) for name, count in zip(schema.types.keys, counts, strict=True)]
+
+
+def _node_counts(
+    schema: Schema, num_nodes: Any, node_time: Any, ends: list[tuple[torch.Tensor, torch.Tensor]]
+) -> list[int]:
+    counts = []
+    node_times = schema.types.unpack(node_time, "node_time")
+    for t, count in enumerate(schema.types.unpack(num_nodes, "num_nodes")):
+        label = schema.types.label("num_nodes", t)
+        if count is None and node_times[t] is not None:
+            count = len(as_integers(node_times[t], schema.types.label("node_time", t)))
+        elif count is None:
+            used = [
+                ids
+                for pair, types in zip(ends, schema.endpoints, strict=True)
+                for ids, node_type in zip(pair, types, strict=True)
+                if node_type == t and len(ids)
+            ]
+            count = max([0, *(int(ids.max()) + 1 for ids in used)])
+            label += " (one more than the largest id)"
+        counts.append(as_int(count, label, most=MAX_NODES))
+    return counts

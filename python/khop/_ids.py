@@ -1,0 +1,45 @@
+"""The names that nodes have outside khop."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from khop._convert import as_int64
+
+
+@dataclass(frozen=True, eq=False)
+class OriginalIds:
+    """`stored` is int64 ids, or the UTF-8 bytes of a JSON list of text ids, decoded on demand."""
+
+    stored: torch.Tensor
+    count: int
+
+    @staticmethod
+    def of(value: Any, name: str, count: int) -> "OriginalIds":
+        if isinstance(value, OriginalIds):
+            return value
+        items = None if isinstance(value, torch.Tensor) else np.asarray(value)
+        if items is None or items.dtype.kind not in "OUT":
+            return OriginalIds(as_int64(value, name, count, "nodes"), count)
+        if items.shape != (count,):
+            raise ValueError(f"{name} has shape {list(items.shape)} for {count} nodes")
+        texts = items.tolist()
+        if set(map(type, texts)) - {str}:
+            raise TypeError(f"{name} must be all integers or all text")
+        encoded = bytearray(json.dumps(texts, ensure_ascii=False, separators=(",", ":")), "utf-8")
+        return OriginalIds(torch.frombuffer(encoded, dtype=torch.uint8), count)
+
+    @cached_property
+    def array(self) -> npt.NDArray[Any]:
+        if self.stored.dtype == torch.int64:
+            ids = self.stored.numpy()
+        else:
+            ids = np.array(json.loads(self.stored.numpy().tobytes()), dtype=object)
+        if ids.shape != (self.count,):
+            raise ValueError(f"the dataset stores {ids.size} ids for {self.count} nodes")
+        return ids

@@ -1,0 +1,1 @@
+"""Loaders: iterables of sampled batches with their columns."""

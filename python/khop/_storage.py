@@ -1,0 +1,181 @@
+"""The dataset folder, as docs/format.md describes it."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._columns import Column, is_sparse, sparse_matrix
+from khop._convert import as_int
+from khop._files import dtype_name, map_tensor, replacing_folder, write_tensor
+from khop._graph import MAX_NODES, Graph
+from khop._ids import OriginalIds
+from khop._schema import PLAIN, Schema
+
+FORMAT = "khop-dataset"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+_STRUCTURE_DTYPES = {"indices": [torch.int32], "weights": [torch.float32, torch.float64]}
+
+
+class Contents(NamedTuple):
+    graph: Graph
+    nodes: list[dict[str, Column]]
+    edges: list[dict[str, Column]]
+    ids: list[OriginalIds | None]
+    metadata: dict[str, Any]
+
+
+def is_dataset(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT)
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def write(path: Path, contents: Contents) -> None:
+    graph, schema = contents.graph, contents.graph._schema
+    with replacing_folder(path, "dataset", is_dataset) as folder:
+        types = []
+        for t, name in enumerate(schema.types.keys):
+            ids, stem = contents.ids[t], f"nodes{t}"
+            types.append(
+                {
+                    "name": name,
+                    "count": graph._node_counts[t],
+                    "ids": ids and _write_array(folder, f"{stem}-ids", ids.stored),
+                    **_write_group(folder, stem, graph._node_arrays[t], contents.nodes[t]),
+                }
+            )
+        relations = [
+            {"key": key, **_write_group(folder, f"edges{r}", graph._edge_arrays[r], contents.edges[r])}
+            for r, key in enumerate(schema.relations.keys)
+        ]
+        manifest = {
+            "format": FORMAT,
+            "version": VERSION,
+            "typed": schema.typed,
+            "node_types": types,
+            "relations": relations,
+            "metadata": contents.metadata,
+        }
+        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+
+
+def _write_array(folder: Path, stem: str, tensor: torch.Tensor) -> dict[str, Any]:
+    write_tensor(folder / f"{stem}.npy", tensor)
+    return {"file": f"{stem}.npy", "dtype": dtype_name(tensor.dtype), "shape": list(tensor.shape)}
+
+
+def _write_arrays(folder: Path, stem: str, arrays: dict[str, torch.Tensor]) -> dict[str, Any]:
+    return {name: _write_array(folder, f"{stem}-{name}", array) for name, array in arrays.items()}
+
+
+def _write_group(
+    folder: Path, stem: str, structure: dict[str, torch.Tensor], columns: dict[str, Column]
+) -> dict[str, Any]:
+    entries = {}
+    for index, (name, column) in enumerate(columns.items()):  # a user's name is never a file name
+        if is_sparse(column):
+            parts = {
+                "indptr": column.crow_indices(),
+                "indices": column.col_indices(),
+                "values": column.values(),
+            }
+            csr = _write_arrays(folder, f"{stem}-column{index}", parts)
+            entries[name] = {"csr": csr, "width": column.shape[1]}
+        else:
+            entries[name] = _write_array(folder, f"{stem}-column{index}", column)
+    return {"structure": _write_arrays(folder, stem, structure), "columns": entries}
+
+
+def read(path: Path) -> Contents:
+    if not (path / MANIFEST).is_file():
+        reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
+        raise FileNotFoundError(f"{path} is not a khop dataset: {reason}")
+    try:
+        return _read(path, json.loads((path / MANIFEST).read_bytes()))
+    except KeyError as error:
+        raise ValueError(f"cannot open {path}: {MANIFEST} lacks the entry {error}") from error
+    except json.JSONDecodeError as error:
+        raise ValueError(f"cannot open {path}: {MANIFEST} is not valid JSON: {error}") from error
+    except (ValueError, IndexError, TypeError, AttributeError, RuntimeError, FileNotFoundError) as e:
+        raise ValueError(f"cannot open {path}: {e}") from e
+
+
+def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
+    if manifest["format"] != FORMAT:
+        raise ValueError(f"its format is {manifest['format']!r}, not {FORMAT!r}")
+    if as_int(manifest["version"], "version", least=1) > VERSION:
+        raise ValueError(
+            f"it has format version {manifest['version']}, but this khop reads up to {VERSION}; "
+            "upgrade khop"
+        )
+    types, relations = manifest["node_types"], manifest["relations"]
+    names = tuple(entry["name"] for entry in types)
+    keys = tuple(tuple(entry["key"]) for entry in relations)
+    schema = Schema.of(names, keys) if manifest["typed"] else PLAIN
+    if (schema.types.keys, schema.relations.keys) != (names, keys) or len(set(keys)) < len(keys):
+        raise ValueError("its node types and relations do not match, or are out of order")
+    counts = [as_int(entry["count"], "count", most=MAX_NODES) for entry in types]
+    graph = Graph._adopt(
+        schema,
+        counts,
+        [_read_structure(folder, entry["structure"]) for entry in types],
+        [_read_structure(folder, entry["structure"]) for entry in relations],
+    )
+    for arrays, edges in zip(graph._edge_arrays, graph._edge_counts, strict=True):
+        if len(arrays.get("weights", ())) != len(arrays.get("cumulative_weights", ())):
+            raise ValueError(f"the weights of a relation do not match its {edges} edges")
+    return Contents(
+        graph,
+        [_read_columns(folder, entry["columns"]) for entry in types],
+        [_read_columns(folder, entry["columns"]) for entry in relations],
+        [_read_ids(folder, entry["ids"], entry["count"]) for entry in types],
+        dict(manifest["metadata"]),
+    )
+
+
+def _read_array(folder: Path, entry: dict[str, Any]) -> torch.Tensor:
+    dtype = vars(torch).get(entry["dtype"])
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"{entry['dtype']!r} is not a dtype")
+    if Path(entry["file"]).name != entry["file"] or not (folder / entry["file"]).is_file():
+        raise ValueError(f"the file {entry['file']!r} is missing from the dataset's folder")
+    return map_tensor(folder / entry["file"], dtype, tuple(entry["shape"]))
+
+
+def _read_vector(folder: Path, entry: dict[str, Any], dtypes: list[torch.dtype]) -> torch.Tensor:
+    array = _read_array(folder, entry)
+    if array.dim() != 1 or array.dtype not in dtypes:
+        raise ValueError(f"{entry['file']} must be a vector of {dtype_name(dtypes[0])}")
+    return array
+
+
+def _read_structure(folder: Path, entries: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {
+        name: _read_vector(folder, entry, _STRUCTURE_DTYPES.get(name, [torch.int64]))
+        for name, entry in entries.items()
+    }
+
+
+def _read_ids(folder: Path, entry: dict[str, Any] | None, count: int) -> OriginalIds | None:
+    if entry is None:
+        return None
+    return OriginalIds(_read_vector(folder, entry, [torch.int64, torch.uint8]), count)
+
+
+def _read_columns(folder: Path, entries: dict[str, Any]) -> dict[str, Column]:
+    return {
+        name: _read_sparse(folder, entry) if "csr" in entry else _read_array(folder, entry)
+        for name, entry in entries.items()
+    }
+
+
+def _read_sparse(folder: Path, entry: dict[str, Any]) -> Column:
+    parts = entry["csr"]
+    indptr, indices = (_read_vector(folder, parts[n], [torch.int64]) for n in ("indptr", "indices"))
+    values = _read_array(folder, parts["values"])
+    return sparse_matrix(indptr, indices, values, as_int(entry["width"], "width"))

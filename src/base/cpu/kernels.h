@@ -1,0 +1,54 @@
+// The inner loops of the CPU back end. kernels.cpp is compiled once for each SIMD level; callers
+// resolve ids to row pointers and schedule threads, which needs no vector instruction.
+#pragma once
+
+#include <cstddef>
+
+#include "base/floats.h"
+
+namespace khop {
+
+// How many rows ahead a kernel prefetches. A list of rows is followed by this many more pointers.
+inline constexpr Offset kRowsAhead = 12;
+
+// The columns [first_column, first_column + width) of `count` rows.
+struct RowSlices {
+  const std::byte* const* rows;
+  Offset count;
+  Offset first_column;
+  Offset width;
+};
+
+template <class T>
+struct FloatKernels {
+  using A = Accumulator<T>;
+  // out = scale * (sum over i of weights[i * weight_stride] * row i); null weights are all one.
+  void (*sum_rows)(const RowSlices& rows, const A* weights, Offset weight_stride, A scale, A* out);
+  // out[i * out_stride] = row i . other
+  void (*dot_rows)(const RowSlices& rows, const A* other, A* out, Offset out_stride);
+  void (*widen)(const T* from, Offset count, A* to);
+  void (*narrow)(const A* from, Offset count, T* to);
+};
+
+struct Kernels {
+  // Copies whole rows of bytes to out, out + stride, ... With `bypass_cache` they go straight to
+  // memory, which saves reading the lines that they overwrite.
+  void (*copy_rows)(const RowSlices& rows, std::byte* out, Offset stride, bool bypass_cache);
+  FloatKernels<Float16> float16;
+  FloatKernels<BFloat16> bfloat16;
+  FloatKernels<float> float32;
+  FloatKernels<double> float64;
+};
+
+// The build that khop/base/simd.h selects.
+const Kernels& kernels();
+
+template <class T>
+const FloatKernels<T>& float_kernels() {
+  if constexpr (std::is_same_v<T, Float16>) return kernels().float16;
+  if constexpr (std::is_same_v<T, BFloat16>) return kernels().bfloat16;
+  if constexpr (std::is_same_v<T, float>) return kernels().float32;
+  if constexpr (std::is_same_v<T, double>) return kernels().float64;
+}
+
+}  // namespace khop

@@ -1,0 +1,61 @@
+#include "khop/features/gather.h"
+
+#include "base/floats.h"
+#include "base/parallel.h"
+#include "features/back_ends.h"
+#include "graph/check.h"
+
+namespace khop {
+
+TableView view_of(const Table& table, const Array<Offset>& ids) {
+  require(table.shards.size() <= kMaxShards, "a cache has at most ", kMaxShards, " shards");
+  TableView view{table.rows.data, table.rows.stride, ids.data(), table.slots.data()};
+  for (const Matrix& shard : table.shards) {
+    view.shards[view.num_shards++] = shard.data;
+    if (shard.rows > 1) view.shard_stride = shard.stride;
+  }
+  return view;
+}
+
+void check_row_ids(const Context& context, const std::string& argument, const Array<Offset>& ids,
+                   Offset rows) {
+  const Offset bad =
+      parallel_find(context, ids.size(), [&](Offset i) { return ids[i] < 0 || ids[i] >= rows; });
+  if (bad >= 0) {
+    fail<IndexError>(argument, "[", bad, "] is ", ids[bad], ", but there are ", rows, " rows");
+  }
+}
+
+void check_sparse(const Context& context, const Column& column, Offset width) {
+  const Offset stored = column.indices.size();
+  require(!column.indptr.empty() && column.values.rows.rows == stored, "a sparse column has ",
+          stored, " indices and ", column.values.rows.rows, " values");
+  check_indptr(context, IdView(column.indptr), column.indptr.size() - 1, stored);
+  const Offset bad = parallel_find(
+      context, stored, [&](Offset i) { return column.indices[i] < 0 || column.indices[i] >= width; });
+  if (bad >= 0) {
+    fail<IndexError>("indices[", bad, "] is ", column.indices[bad], ", but there are ", width,
+                     " columns");
+  }
+}
+
+void gather(const Context& context, const Table& table, const Array<Offset>& ids,
+            const Matrix& out) {
+  const DType dtype = table.rows.dtype;
+  require(out.rows == ids.size() && out.columns == table.rows.columns,
+          "gather: the output has the wrong shape");
+  require(out.dtype == dtype || (size_of(dtype) == 2 && out.dtype == DType::float32),
+          "gather: only 16-bit floats convert, and only to float32");
+  if (out.empty()) return;
+  cpu::gather(context, table, ids, out);
+}
+
+Column gather(const Context& context, const Column& column, const Array<Offset>& ids) {
+  if (!column.indptr.empty()) return cpu::gather_sparse(context, column, ids);
+  const Matrix& rows = column.values.rows;
+  const Matrix out = context.allocate(rows.dtype, ids.size(), rows.columns);
+  gather(context, column.values, ids, out);
+  return {{out}};
+}
+
+}  // namespace khop

@@ -1,0 +1,61 @@
+#include "khop/graph/graph.h"
+
+#include <atomic>
+
+#include "base/parallel.h"
+#include "graph/check.h"
+#include "khop/base/error.h"
+
+namespace khop {
+
+// Each relation's inverse of edge_ids, built on first use. It takes no lock, so that a fork cannot
+// catch one held; threads that race build the same array, and one is kept.
+struct Graph::PositionIndex {
+  explicit PositionIndex(std::size_t relations) : published(relations), kept(relations) {}
+
+  const Offset* of(const Context& context, int relation, const Array<Offset>& edge_ids) {
+    const Offset* known = published[relation].load();
+    if (known != nullptr) return known;
+    const auto inverse = zeroed_array<Offset>(edge_ids.size());
+    parallel_each(context, edge_ids.size(), [&](Offset at) { inverse[edge_ids[at]] = at; });
+    if (!published[relation].compare_exchange_strong(known, inverse.data())) return known;
+    kept[relation] = inverse.owner();
+    return inverse.data();
+  }
+
+  std::vector<std::atomic<const Offset*>> published;
+  std::vector<Owner> kept;
+};
+
+Graph::Graph(std::vector<NodeType> types, std::vector<Relation> relations)
+    : types_(std::move(types)),
+      relations_(std::move(relations)),
+      positions_(std::make_shared<PositionIndex>(relations_.size())) {}
+
+Graph Graph::adopt(const Context& context, std::vector<NodeType> types,
+                   std::vector<Relation> relations) {
+  check_types(types);
+  for (const Relation& relation : relations) check_relation(context, relation, types);
+  return {std::move(types), std::move(relations)};
+}
+
+Array<Offset> Graph::positions_of(const Context& context, int relation,
+                                  const Array<Offset>& ids) const {
+  const Relation& edges = relations_.at(relation);
+  std::vector<Offset> positions(ids.begin(), ids.end());
+  for (Offset i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] >= edges.indices.size()) {
+      fail<IndexError>("exclude[", i, "] is ", ids[i], ", but the relation has ",
+                       edges.indices.size(), " edges");
+    }
+  }
+  if (!ids.empty() && !edges.edge_ids.empty()) {
+    const Offset* inverse = positions_->of(context, relation, edges.edge_ids);
+    for (Offset& position : positions) position = inverse[position];
+  }
+  std::sort(positions.begin(), positions.end());
+  positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
+  return Array<Offset>(std::move(positions));
+}
+
+}  // namespace khop

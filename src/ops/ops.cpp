@@ -1,0 +1,90 @@
+// Checks the operators' arguments, and picks the back end.
+#include "base/floats.h"
+#include "ops/back_ends.h"
+
+namespace khop {
+namespace {
+
+class Checker {
+ public:
+  Checker(const char* operation, const Context& context, const Adjacency& adjacency)
+      : operation_(operation), device_(context.device), adjacency_(adjacency) {
+    require(!adjacency.indptr.empty(), operation, ": indptr is empty");
+    check_device("indptr", adjacency.indptr.device());
+    if (!adjacency.edge_ids.empty()) {
+      check_matrix("edge_ids", adjacency.edge_ids, adjacency.num_edges(), DType::int64);
+    }
+    check_matrix("indices", adjacency.indices, adjacency.num_edges(), adjacency.indices.dtype);
+  }
+
+  void check_matrix(const char* name, const Matrix& matrix, Offset rows, DType dtype) const {
+    require(matrix.rows == rows, operation_, ": ", name, " has ", matrix.rows, " rows instead of ",
+            rows);
+    if (matrix.empty()) return;
+    if (matrix.dtype != dtype) fail<TypeError>(operation_, ": ", name, " has the wrong dtype");
+    check_device(name, matrix.device);
+  }
+
+  void check_sources(const SourceRows& x) const {
+    const Offset rows = x.ids.empty() ? x.table.rows.rows : x.ids.size();
+    require(rows >= adjacency_.num_sources, operation_, ": x has ", rows, " rows for ",
+            adjacency_.num_sources, " sources");
+    if (!x.ids.empty()) check_device("ids", x.ids.device());
+  }
+
+  void check_heads(Offset heads, Offset columns, Offset source_columns) const {
+    require(columns % heads == 0 && (source_columns == columns || source_columns * heads == columns),
+            operation_, ": ", heads, " heads do not fit rows of ", source_columns, " and ", columns,
+            " columns");
+  }
+
+ private:
+  void check_device(const char* name, Device device) const {
+    require(device == device_, operation_, ": ", name, " is on ", device.name(), " instead of ",
+            device_.name());
+  }
+
+  const char* operation_;
+  Device device_;
+  const Adjacency& adjacency_;
+};
+
+}  // namespace
+
+Adjacency transpose(const Context& context, const Adjacency& adjacency) {
+  const Checker checker("transpose", context, adjacency);
+  return cpu::transpose(context, adjacency);
+}
+
+void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+               const Aggregation& how, const Matrix& out) {
+  const Checker checker("aggregate", context, adjacency);
+  const DType dtype = x.table.rows.dtype;
+  const DType sums = accumulator_of(dtype);
+  checker.check_sources(x);
+  checker.check_matrix("out", out, adjacency.num_destinations(), out.dtype == sums ? sums : dtype);
+  checker.check_heads(heads_of(how, x, out).count, out.columns, x.table.rows.columns);
+  if (how.edge_weights.columns > 0) {
+    checker.check_matrix("edge_weights", how.edge_weights, adjacency.num_edges(), sums);
+  }
+  if (how.source_scale.columns > 0) {
+    checker.check_matrix("source_scale", how.source_scale, adjacency.num_sources, sums);
+  }
+  if (out.empty()) return;
+  cpu::aggregate(context, adjacency, x, how, out);
+}
+
+void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Matrix& y, const Matrix& out) {
+  const Checker checker("edge_dot", context, adjacency);
+  const DType dtype = x.table.rows.dtype;
+  const DType sums = accumulator_of(dtype);
+  checker.check_sources(x);
+  checker.check_matrix("y", y, adjacency.num_destinations(), y.dtype == sums ? sums : dtype);
+  checker.check_matrix("out", out, adjacency.num_edges(), sums);
+  if (out.empty()) return;
+  checker.check_heads(out.columns, y.columns, x.table.rows.columns);
+  cpu::edge_dot(context, adjacency, x, y, out);
+}
+
+}  // namespace khop

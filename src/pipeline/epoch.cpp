@@ -1,0 +1,104 @@
+#include "khop/pipeline/epoch.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/random.h"
+#include "khop/base/error.h"
+
+namespace khop {
+namespace {
+
+enum Stream : std::uint8_t { kShuffle, kBatches };
+
+std::vector<Offset> sizes_of(const std::vector<Array<Offset>>& arrays) {
+  std::vector<Offset> sizes;
+  sizes.reserve(arrays.size());
+  for (const auto& array : arrays) sizes.push_back(array.size());
+  return sizes;
+}
+
+class NodeEpoch final : public Epoch {
+ public:
+  NodeEpoch(const Schedule& schedule, Seeds seeds)
+      : Epoch(schedule, sizes_of(seeds.ids)), all_(std::move(seeds)) {
+    const auto sizes = sizes_of(all_.ids);
+    require(all_.times.empty() || all_.times.size() == std::reduce(sizes.begin(), sizes.end()),
+            "seed_time needs one entry for each seed");
+  }
+
+  BatchPlan plan(Offset step) const override {
+    BatchPlan plan = select(step);
+    std::vector<Time> times;
+    Offset first_root = 0;
+    for (std::size_t type = 0; type < all_.ids.size(); ++type) {
+      std::vector<Offset> ids;
+      for (const Offset item : plan.input_ids[type]) {
+        ids.push_back(all_.ids[type][item]);
+        if (!all_.times.empty()) times.push_back(all_.times[first_root + item]);
+      }
+      plan.seeds.ids.emplace_back(std::move(ids));
+      first_root += all_.ids[type].size();
+    }
+    plan.seeds.times = Array<Time>(std::move(times));
+    plan.seeds.excluded = all_.excluded;
+    return plan;
+  }
+
+ private:
+  Seeds all_;
+};
+
+}  // namespace
+
+Offset Schedule::batches(Offset items) const {
+  require(batch_size > 0, "batch_size is ", batch_size, ", but must be positive");
+  require(rank >= 0 && rank < world_size, "rank ", rank, " is not one of ", world_size);
+  return drop_last ? items / batch_size : ceil_div(items, batch_size);
+}
+
+Epoch::Epoch(const Schedule& schedule, const std::vector<Offset>& sizes)
+    : schedule_(schedule), starts_(sizes.size() + 1) {
+  std::partial_sum(sizes.begin(), sizes.end(), starts_.begin() + 1);
+  if (!schedule.shuffle) return;
+  order_ = permutation(starts_.back(),
+                       seeded_rng(schedule.random_seed).branch(kShuffle).bits(schedule.epoch));
+}
+
+BatchPlan Epoch::select(Offset step) const {
+  if (step < 0 || step >= steps()) fail<IndexError>("step ", step, " is not one of ", steps());
+  const Offset batches = schedule_.batches(starts_.back());
+  const Offset turn = step * schedule_.world_size + schedule_.rank;
+  const Offset first = turn % batches * schedule_.batch_size;
+  const Offset count = std::min(schedule_.batch_size, starts_.back() - first);
+
+  std::vector<std::vector<Offset>> items(starts_.size() - 1);
+  for (Offset i = first; i < first + count; ++i) {
+    const Offset item = order_.empty() ? i : order_[i];
+    const auto input = std::upper_bound(starts_.begin(), starts_.end(), item) - starts_.begin() - 1;
+    items[input].push_back(item - starts_[input]);
+  }
+  BatchPlan plan;
+  for (auto& ids : items) plan.input_ids.emplace_back(std::move(ids));
+  plan.padding = turn >= batches;
+  plan.seeds.random_seed =
+      seeded_rng(schedule_.random_seed).branch(kBatches).branch(schedule_.epoch).bits(turn);
+  return plan;
+}
+
+std::shared_ptr<Epoch> node_epoch(const Schedule& schedule, Seeds seeds) {
+  return std::make_shared<NodeEpoch>(schedule, std::move(seeds));
+}
+
+Array<Offset> permutation(Offset size, std::uint64_t random_seed) {
+  const Rng rng = seeded_rng(random_seed);
+  auto order = zeroed_array<Offset>(size);
+  for (Offset i = 0; i < size; ++i) {
+    const Offset other = rng.below(i + 1, i);
+    order[i] = order[other];
+    order[other] = i;
+  }
+  return order;
+}
+
+}  // namespace khop

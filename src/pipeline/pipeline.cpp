@@ -1,0 +1,118 @@
+#include "khop/pipeline/pipeline.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <variant>
+
+#include "khop/base/error.h"
+
+namespace khop {
+
+Batch BatchRecipe::make(const Context& context, Offset step) const {
+  using Clock = std::chrono::steady_clock;
+  const auto start = Clock::now();
+  Batch batch;
+  batch.plan = epoch->plan(step);
+  batch.sample = sample(graph, options, batch.plan.seeds);
+  const auto sampled = Clock::now();
+  for (const Fetch& fetch : fetches) {
+    batch.columns.push_back(gather(context, fetch.column,
+                                   fetch.of_edges ? batch.sample.edges.at(fetch.owner).ids
+                                                  : batch.sample.nodes.at(fetch.owner).ids));
+  }
+  batch.sample_seconds = std::chrono::duration<double>(sampled - start).count();
+  batch.gather_seconds = std::chrono::duration<double>(Clock::now() - sampled).count();
+  return batch;
+}
+
+struct Pipeline::State {
+  using Outcome = std::variant<std::exception_ptr, Batch>;
+
+  State(BatchRecipe given, Offset first_step, int threads)
+      : recipe(std::move(given)),
+        steps(recipe.epoch->steps()),
+        window(threads + 1),
+        claimed(first_step),
+        taken(first_step) {}
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+
+  ~State() {
+    {
+      const std::lock_guard lock(mutex);
+      stopping = true;
+    }
+    room.notify_all();
+    for (std::thread& worker : workers) worker.join();
+  }
+
+  void work(const Context& context) {
+    std::unique_lock lock(mutex);
+    while (true) {
+      room.wait(lock, [&] { return stopping || claimed >= steps || claimed < taken + window; });
+      if (stopping || claimed >= steps) return;
+      const Offset step = claimed++;
+      lock.unlock();
+      Outcome outcome;
+      try {
+        outcome = recipe.make(context, step);
+      } catch (...) {
+        outcome = std::current_exception();
+      }
+      lock.lock();
+      done.emplace(step, std::move(outcome));
+      ready.notify_all();
+    }
+  }
+
+  const BatchRecipe recipe;
+  const Offset steps;
+  const Offset window;
+  const pid_t process = getpid();
+  std::mutex mutex;
+  std::condition_variable room;
+  std::condition_variable ready;
+  Offset claimed;
+  Offset taken;
+  bool stopping = false;
+  std::map<Offset, Outcome> done;
+  std::vector<std::thread> workers;
+};
+
+Pipeline::Pipeline(BatchRecipe recipe, Offset first_step, int threads) {
+  require(threads > 0 && first_step >= 0, "a pipeline needs a thread and a step of 0 or more");
+  state_ = std::make_unique<State>(std::move(recipe), first_step, threads);
+  const Offset workers = std::min<Offset>(threads, state_->steps - first_step);
+  for (Offset i = 0; i < workers; ++i) {
+    // With fewer batches than threads, the spare threads help to gather.
+    const Context context{.threads = static_cast<int>(threads / workers)};
+    state_->workers.emplace_back([state = state_.get(), context] { state->work(context); });
+  }
+}
+
+Pipeline::~Pipeline() {
+  // A forked child has no workers to join, and may have the lock in any state.
+  if (state_->process != getpid()) std::ignore = state_.release();
+}
+
+std::optional<Batch> Pipeline::next(std::chrono::milliseconds patience) {
+  State& state = *state_;
+  require(state.process == getpid(), "a pipeline does not survive fork; start a new one");
+  std::unique_lock lock(state.mutex);
+  if (state.taken >= state.steps) fail<IndexError>("the epoch has no more batches");
+  if (!state.ready.wait_for(lock, patience, [&] { return state.done.contains(state.taken); })) {
+    return std::nullopt;
+  }
+  State::Outcome outcome = std::move(state.done.extract(state.taken++).mapped());
+  lock.unlock();
+  state.room.notify_all();
+  state.ready.notify_all();
+  if (auto* error = std::get_if<std::exception_ptr>(&outcome)) std::rethrow_exception(*error);
+  return std::get<Batch>(std::move(outcome));
+}
+
+}  // namespace khop

@@ -1,0 +1,137 @@
+// One hop on the CPU. Nearly every read here misses the cache, so the work is cut into phases,
+// each a loop that knows its addresses well ahead: find the lists, pick, read the neighbours.
+#include "sample/cpu/draw.h"
+
+#include <array>
+
+#include "sample/pick.h"
+
+namespace khop {
+namespace {
+
+constexpr Offset kGroup = 64;  // lists whose searches overlap
+constexpr Offset kAhead = 48;
+constexpr Offset kWeightsAhead = 4;
+
+using Group = std::array<Candidates, kGroup>;
+
+// Bisects all lists in step, and stores where each search ends in `bound`.
+template <class IsBefore>
+void narrow(const DrawRule& rule, Group& lists, Offset count, Offset Candidates::*bound,
+            const IsBefore& is_before) {
+  const RelationView& view = rule.relation;
+  std::array<Bisection, kGroup> searches;
+  const auto prefetch = [&](const Bisection& search) {
+    if (view.times != nullptr) {
+      __builtin_prefetch(view.times + search.probe());
+    } else {
+      __builtin_prefetch(view.indices + search.probe());
+    }
+  };
+  for (Offset i = 0; i < count; ++i) {
+    prefetch(searches[i] = {lists[i].first, lists[i].last - lists[i].first});
+  }
+  for (bool active = true; active;) {
+    active = false;
+    for (Offset i = 0; i < count; ++i) {
+      if (searches[i].done()) continue;
+      searches[i].step(is_before(lists[i], searches[i].probe()));
+      prefetch(searches[i]);
+      active = true;
+    }
+  }
+  for (Offset i = 0; i < count; ++i) lists[i].*bound = searches[i].first;
+}
+
+// Calls visit(first, count, lists) with rule.candidates of each group of frontier nodes.
+template <class Visit>
+void for_each_group(const DrawRule& rule, const Frontier& frontier, const Visit& visit) {
+  Group lists;
+  for (Offset first = 0; first < frontier.size(); first += kGroup) {
+    const Offset count = std::min(kGroup, frontier.size() - first);
+    for (Offset i = 0; i < count; ++i) {
+      if (first + i + kGroup < frontier.size()) {
+        __builtin_prefetch(rule.relation.indptr + frontier.ids[first + i + kGroup]);
+      }
+      lists[i] = rule.whole_list(frontier.ids[first + i], frontier.root(first + i));
+    }
+    if (rule.timed) {
+      narrow(rule, lists, count, &Candidates::last,
+             [&](const Candidates& list, Offset at) { return rule.is_not_late(list, at); });
+    }
+    if (rule.timed && rule.window >= 0) {
+      narrow(rule, lists, count, &Candidates::first,
+             [&](const Candidates& list, Offset at) { return rule.is_early(list, at); });
+    }
+    if (rule.num_excluded > 0) {
+      for (Offset i = 0; i < count; ++i) rule.find_holes(lists[i]);
+    }
+    visit(first, count, lists);
+  }
+}
+
+// Fetches a short list's running weights whole, and what the first steps of a search in a long
+// one will probe.
+void prefetch_weights(const DrawRule& rule, const Candidates& list) {
+  const Offset step = std::max<Offset>(8, (list.last - list.first) / 16);
+  for (Offset at = list.last - 1; at >= list.first; at -= step) {
+    __builtin_prefetch(rule.relation.cumulative_weights + at);
+  }
+}
+
+// Leaves the positions of the drawn edges in `edge_ids`.
+void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
+  Offset* ends = draws.offsets.extend(frontier.size());
+  if (rule.fanout > 0) {  // one allocation where the bound is near the truth
+    const Offset size = draws.edge_ids.size();
+    draws.edge_ids.extend(frontier.size() * (rule.replace ? rule.fanout : std::min(rule.fanout, kFewPicks)));
+    draws.edge_ids.truncate(size);
+  }
+  Growing<Offset> scratch;
+  for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
+    for (Offset i = 0; i < count; ++i) {
+      if (rule.weighted && i + kWeightsAhead < count) {
+        prefetch_weights(rule, lists[i + kWeightsAhead]);
+      }
+      const Offset eligible = rule.count_eligible(lists[i]);
+      const Offset drawn = rule.count_drawn(eligible);
+      scratch.truncate(0);
+      pick(rule, lists[i], eligible, node_rng(rule, frontier.ids[first + i], frontier.root(first + i)),
+           draws.edge_ids.extend(drawn), scratch.extend(drawn * scratch_per_pick(rule)));
+      ends[first + i] = draws.edge_ids.size();
+    }
+  });
+}
+
+template <class From, class To>
+void read_at(const From* table, const Offset* positions, Offset count, To* out) {
+  for (Offset i = 0; i < count; ++i) {
+    if (i + kAhead < count) __builtin_prefetch(table + positions[i + kAhead], 0, 0);
+    out[i] = table[positions[i]];
+  }
+}
+
+}  // namespace
+
+void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
+  const Offset before = draws.edge_ids.size();
+  if (rule.fanout == 0) {
+    std::fill_n(draws.offsets.extend(frontier.size()), frontier.size(), before);
+    return;
+  }
+  pick_positions(rule, frontier, draws);
+  const Offset count = draws.edge_ids.size() - before;
+  Offset* positions = draws.edge_ids.data() + before;
+  read_at(rule.relation.indices, positions, count, draws.sources.extend(count));
+  if (rule.relation.edge_ids != nullptr) {
+    read_at(rule.relation.edge_ids, positions, count, positions);
+  }
+}
+
+void count_eligible(const DrawRule& rule, const Frontier& frontier, Offset* counts) {
+  for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
+    for (Offset i = 0; i < count; ++i) counts[first + i] = rule.count_eligible(lists[i]);
+  });
+}
+
+}  // namespace khop

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/growing.h"
+#include "sample/eligible.h"
+
+namespace khop {
+
+// Nodes to expand. `roots` is empty unless the sample is disjoint.
+struct Frontier {
+  Array<Offset> ids;
+  Array<Offset> roots;
+
+  Offset size() const { return ids.size(); }
+  Offset root(Offset i) const { return roots.empty() ? 0 : roots[i]; }
+  Frontier slice(Offset first, Offset last) const {
+    return {ids.slice(first, last), roots.empty() ? roots : roots.slice(first, last)};
+  }
+};
+
+// Edges by destination: destination i has [offsets[i], offsets[i + 1]).
+struct Draws {
+  Draws() { *offsets.extend(1) = 0; }
+
+  Growing<Offset> offsets;
+  Growing<NodeId> sources;
+  Growing<Offset> edge_ids;
+};
+
+// Appends one destination to `draws` for each node of the frontier.
+void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws);
+
+// Writes each node's number of eligible edges.
+void count_eligible(const DrawRule& rule, const Frontier& frontier, Offset* counts);
+
+}  // namespace khop

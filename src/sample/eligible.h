@@ -1,0 +1,150 @@
+// Which of one node's edges may be drawn. Every back end runs these functions.
+//
+// Lists are ordered by time, so the eligible edges are usually one range of positions. Only a list
+// that holds an excluded edge, or that has both edge and node times, is filtered edge by edge.
+#pragma once
+
+#include "base/random.h"
+#include "base/search.h"
+#include "graph/view.h"
+#include "khop/sample/sample.h"
+
+namespace khop {
+
+// The times from `first` to `last`, both included.
+struct Period {
+  Time first = std::numeric_limits<Time>::min();
+  Time last = std::numeric_limits<Time>::max();
+
+  KHOP_HOST_DEVICE bool holds(Time time) const { return first <= time && time <= last; }
+};
+
+// The part of a neighbour list that time leaves, and what else must be skipped within it.
+struct Candidates {
+  Offset list_start = 0;
+  Offset first = 0;
+  Offset last = 0;
+  Period period = {};
+  Offset first_hole = 0;  // the range of DrawRule::excluded that falls in [first, last)
+  Offset last_hole = 0;
+};
+
+// Everything that decides the draws of one relation in one hop.
+struct DrawRule {
+  RelationView relation;
+  Rng rng;
+  Offset fanout = kAllNeighbours;
+  bool replace = false;
+  bool weighted = false;
+  bool latest = false;
+  bool timed = false;
+  bool inclusive = false;
+  Time window = -1;                  // negative for none
+  const Time* root_times = nullptr;  // when timed
+  const Offset* excluded = nullptr;
+  Offset num_excluded = 0;
+
+  KHOP_HOST_DEVICE Period period_of(Offset root) const {
+    constexpr Time kEarliest = std::numeric_limits<Time>::min();
+    const Time now = root_times[root];
+    if (!inclusive && now == kEarliest) return {0, -1};
+    const bool bounded = window >= 0 && now >= kEarliest + window;
+    return {bounded ? now - window : kEarliest, inclusive ? now : now - 1};
+  }
+
+  // The steps of `candidates`, for a back end that runs each over many nodes at a time.
+  KHOP_HOST_DEVICE Candidates whole_list(Offset node, Offset root) const {
+    const Offset start = relation.indptr[node];
+    return {start, start, relation.indptr[node + 1], timed ? period_of(root) : Period{}};
+  }
+  KHOP_HOST_DEVICE bool is_not_late(const Candidates& list, Offset position) const {
+    return relation.time(position) <= list.period.last;
+  }
+  KHOP_HOST_DEVICE bool is_early(const Candidates& list, Offset position) const {
+    return relation.time(position) < list.period.first;
+  }
+  KHOP_HOST_DEVICE void find_holes(Candidates& list) const {
+    list.first_hole = bisect(0, num_excluded, [&](Offset i) { return excluded[i] < list.first; });
+    list.last_hole = list.first_hole;
+    while (list.last_hole < num_excluded && excluded[list.last_hole] < list.last) ++list.last_hole;
+  }
+
+  KHOP_HOST_DEVICE Candidates candidates(Offset node, Offset root) const {
+    Candidates list = whole_list(node, root);
+    if (timed) {
+      list.last = bisect(list.first, list.last, [&](Offset at) { return is_not_late(list, at); });
+    }
+    if (timed && window >= 0) {
+      list.first = bisect(list.first, list.last, [&](Offset at) { return is_early(list, at); });
+    }
+    find_holes(list);
+    return list;
+  }
+
+  KHOP_HOST_DEVICE bool checks_source_time() const {
+    return timed && relation.times != nullptr && relation.source_times != nullptr;
+  }
+  KHOP_HOST_DEVICE bool is_filtered(const Candidates& list) const {
+    return list.first_hole != list.last_hole || checks_source_time();
+  }
+  // Whether every position in the range is eligible.
+  KHOP_HOST_DEVICE bool is_dense(const Candidates& list) const {
+    return !is_filtered(list) && !(weighted && relation.zeros_before != nullptr);
+  }
+
+  KHOP_HOST_DEVICE Offset weight_before(const Candidates& list, Offset position) const {
+    return position == list.list_start ? 0 : relation.cumulative_weights[position - 1];
+  }
+  KHOP_HOST_DEVICE Offset weight(const Candidates& list, Offset position) const {
+    return relation.cumulative_weights[position] - weight_before(list, position);
+  }
+
+  // Calls visit(position) on the eligible edges in list order, until it returns false.
+  template <class Visit>
+  KHOP_HOST_DEVICE void scan(const Candidates& list, const Visit& visit) const {
+    Offset hole = list.first_hole;
+    for (Offset at = list.first; at < list.last; ++at) {
+      if (hole < list.last_hole && excluded[hole] == at) {
+        ++hole;
+        continue;
+      }
+      if (checks_source_time() && !list.period.holds(relation.source_times[relation.indices[at]])) {
+        continue;
+      }
+      if (weighted && weight(list, at) == 0) continue;
+      if (!visit(at)) return;
+    }
+  }
+
+  KHOP_HOST_DEVICE Offset count_eligible(const Candidates& list) const {
+    if (is_dense(list)) return list.last - list.first;
+    if (!is_filtered(list)) {
+      const Offset zeros = relation.zeros_before[list.last] - relation.zeros_before[list.first];
+      return list.last - list.first - zeros;
+    }
+    Offset count = 0;
+    scan(list, [&](Offset) {
+      ++count;
+      return true;
+    });
+    return count;
+  }
+
+  KHOP_HOST_DEVICE Offset count_drawn(Offset eligible) const {
+    if (fanout < 0 || eligible == 0) return eligible;
+    return replace || fanout < eligible ? fanout : eligible;
+  }
+};
+
+// The rule that takes every eligible edge. `times` and `excluded` are where the kernel runs.
+DrawRule eligibility_rule(const RelationView& view, const SampleOptions& options,
+                          const Array<Time>& times, const Array<Offset>& excluded);
+// The same, with the fan-out and the random stream of one hop.
+DrawRule hop_rule(DrawRule rule, const SampleOptions& options, std::uint64_t random_seed,
+                  int relation, Offset hop);
+
+inline Array<Offset> excluded_of(const Seeds& seeds, int relation) {
+  return seeds.excluded.empty() ? Array<Offset>() : seeds.excluded[relation];
+}
+
+}  // namespace khop

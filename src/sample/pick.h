@@ -1,0 +1,172 @@
+// How one node draws from its eligible edges. Every back end runs these functions.
+#pragma once
+
+#include "sample/eligible.h"
+
+namespace khop {
+
+// Up to this many picks, comparing with each earlier one beats a hash set.
+inline constexpr Offset kFewPicks = 32;
+
+// How many Offsets of scratch `pick` needs for each edge that it draws.
+KHOP_HOST_DEVICE inline Offset scratch_per_pick(const DrawRule& rule) {
+  return rule.fanout > kFewPicks ? 2 : 0;
+}
+
+// Draws `count` distinct positions of [base, base + size), every subset equally likely (Floyd's
+// algorithm). The cost does not depend on the size, so a hub is as cheap as any other node.
+KHOP_HOST_DEVICE inline void pick_subset(Rng rng, Offset base, Offset size, Offset count,
+                                         Offset* picks, Offset* scratch) {
+  const Offset spare = size - count;
+  if (count <= kFewPicks) {
+    for (Offset i = 0; i < count; ++i) {
+      const Offset drawn = base + rng.below(spare + i + 1, i);
+      bool taken = false;
+      for (Offset j = 0; j < i; ++j) taken |= picks[j] == drawn;
+      picks[i] = taken ? base + spare + i : drawn;
+    }
+    return;
+  }
+  const Offset slots = 2 * count;
+  for (Offset slot = 0; slot < slots; ++slot) scratch[slot] = -1;
+  const auto insert = [&](Offset value) {
+    Offset slot = scale_to(mix(value), slots);
+    while (scratch[slot] >= 0 && scratch[slot] != value) slot = slot + 1 < slots ? slot + 1 : 0;
+    const bool fresh = scratch[slot] < 0;
+    scratch[slot] = value;
+    return fresh;
+  };
+  for (Offset i = 0; i < count; ++i) {
+    picks[i] = base + rng.below(spare + i + 1, i);
+    if (!insert(picks[i])) insert(picks[i] = base + spare + i);
+  }
+}
+
+// Heap sort, which needs neither recursion nor scratch.
+KHOP_HOST_DEVICE inline void sort_offsets(Offset* values, Offset count) {
+  const auto sink = [&](Offset value, Offset at, Offset size) {
+    for (Offset child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
+      if (child + 1 < size && values[child + 1] > values[child]) ++child;
+      if (values[child] <= value) break;
+      values[at] = values[child];
+    }
+    values[at] = value;
+  };
+  for (Offset at = count / 2; at-- > 0;) sink(values[at], at, count);
+  for (Offset size = count - 1; size > 0; --size) {
+    const Offset value = values[size];
+    values[size] = values[0];
+    sink(value, 0, size);
+  }
+}
+
+// The position whose share of the list's running weight holds `point`, from `first` on.
+KHOP_HOST_DEVICE inline Offset position_at_weight(const DrawRule& rule, Offset first, Offset last,
+                                                  Offset point) {
+  return bisect(first, last,
+                [&](Offset at) { return rule.relation.cumulative_weights[at] <= point; });
+}
+
+// Successive draws in proportion to weight, each a binary search. Without replacement the picks
+// are kept sorted, and a draw steps over their shares of the running weight: none is rejected.
+KHOP_HOST_DEVICE inline void pick_by_weight(const DrawRule& rule, const Candidates& list, Rng rng,
+                                            Offset count, Offset* picks) {
+  const Offset start = rule.weight_before(list, list.first);
+  Offset remaining = rule.weight_before(list, list.last) - start;
+  for (Offset i = 0; i < count; ++i) {
+    Offset point = start + rng.below(remaining, i);
+    if (rule.replace) {
+      picks[i] = position_at_weight(rule, list.first, list.last, point);
+      continue;
+    }
+    Offset slot = 0;
+    while (slot < i && point >= rule.weight_before(list, picks[slot])) {
+      point += rule.weight(list, picks[slot++]);
+    }
+    const Offset drawn = position_at_weight(rule, slot > 0 ? picks[slot - 1] + 1 : list.first,
+                                            slot < i ? picks[slot] : list.last, point);
+    for (Offset j = i; j > slot; --j) picks[j] = picks[j - 1];
+    picks[slot] = drawn;
+    remaining -= rule.weight(list, drawn);
+  }
+}
+
+// Turns sorted points into positions, where each eligible edge covers `length(position)` points.
+template <class Length>
+KHOP_HOST_DEVICE void locate_points(const DrawRule& rule, const Candidates& list, Offset count,
+                                    Offset* picks, const Length& length) {
+  Offset covered = 0;
+  Offset i = 0;
+  rule.scan(list, [&](Offset at) {
+    covered += length(at);
+    while (i < count && picks[i] < covered) picks[i++] = at;
+    return i < count;
+  });
+}
+
+// The draws of pick_by_weight, in a list with gaps.
+KHOP_HOST_DEVICE inline void pick_by_weight_filtered(const DrawRule& rule, const Candidates& list,
+                                                     Rng rng, Offset count, Offset* picks) {
+  Offset remaining = 0;
+  rule.scan(list, [&](Offset at) {
+    remaining += rule.weight(list, at);
+    return true;
+  });
+  if (rule.replace) {
+    for (Offset i = 0; i < count; ++i) picks[i] = rng.below(remaining, i);
+    sort_offsets(picks, count);
+    locate_points(rule, list, count, picks, [&](Offset at) { return rule.weight(list, at); });
+    return;
+  }
+  for (Offset i = 0; i < count; ++i) {
+    Offset drawn = rng.below(remaining, i);
+    Offset slot = 0;
+    locate_points(rule, list, 1, &drawn, [&](Offset at) {
+      const bool taken = slot < i && picks[slot] == at;
+      slot += taken ? 1 : 0;
+      return taken ? 0 : rule.weight(list, at);
+    });
+    for (Offset j = i; j > slot; --j) picks[j] = picks[j - 1];
+    picks[slot] = drawn;
+    remaining -= rule.weight(list, drawn);
+  }
+}
+
+// A node's random stream. `root` is 0 unless the sample is disjoint.
+KHOP_HOST_DEVICE inline Rng node_rng(const DrawRule& rule, Offset node, Offset root) {
+  return rule.rng.branch((static_cast<std::uint64_t>(root) << 32) | static_cast<std::uint64_t>(node));
+}
+
+// Writes the positions of rule.count_drawn(eligible) edges to `picks`.
+KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, Offset eligible,
+                                  Rng rng, Offset* picks, Offset* scratch) {
+  const Offset count = rule.count_drawn(eligible);
+  if (count == 0) return;
+  const bool takes_all = rule.fanout < 0 || (!rule.replace && count == eligible);
+  if (rule.weighted && !rule.is_filtered(list) && !takes_all) {
+    return pick_by_weight(rule, list, rng, count, picks);
+  }
+  if (rule.weighted && !takes_all) return pick_by_weight_filtered(rule, list, rng, count, picks);
+
+  const bool dense = rule.is_dense(list);
+  if (!dense && !rule.is_filtered(list)) {  // jump from one positive weight to the next
+    for (Offset i = 0, at = list.first; i < count; ++i, ++at) {
+      picks[i] = at = position_at_weight(rule, at, list.last, rule.weight_before(list, at));
+    }
+    return;
+  }
+  // Ranks among the eligible edges, which in a dense list are positions but for the base.
+  const Offset base = dense ? list.first : 0;
+  if (takes_all || rule.latest) {
+    for (Offset i = 0; i < count; ++i) picks[i] = base + eligible - count + i;
+  } else if (rule.replace) {
+    for (Offset i = 0; i < count; ++i) picks[i] = base + rng.below(eligible, i);
+  } else {
+    pick_subset(rng, base, eligible, count, picks, scratch);
+  }
+  if (dense) return;
+  sort_offsets(picks, count);
+  locate_points(rule, list, count, picks, [](Offset) { return Offset{1}; });
+}
+
+}  // namespace khop
