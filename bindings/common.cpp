@@ -44,15 +44,16 @@ nb::dlpack::dtype dlpack_dtype(DType dtype) {
 
 bool describe(const nb::dlpack::dltensor& tensor, Matrix& matrix) {
   int index = 0;
-  while (index < std::ssize(kCodes) && dlpack_dtype(static_cast<DType>(index)) != tensor.dtype) ++index;
+  while (index < std::ssize(kCodes) && dlpack_dtype(static_cast<DType>(index)) != tensor.dtype)
+    ++index;
   if (index == std::ssize(kCodes) || tensor.ndim < 1 || tensor.ndim > 2) return false;
   matrix.dtype = static_cast<DType>(index);
   matrix.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   matrix.rows = tensor.shape[0];
   matrix.columns = tensor.ndim == 2 ? tensor.shape[1] : 1;
   const bool strided = tensor.strides != nullptr && !matrix.empty();
-  matrix.stride = strided && matrix.rows > 1 ? tensor.strides[0] * size_of(matrix.dtype)
-                                             : matrix.row_bytes();
+  matrix.stride =
+      strided && matrix.rows > 1 ? tensor.strides[0] * size_of(matrix.dtype) : matrix.row_bytes();
   matrix.device = {tensor.device.device_type == kCuda ? tensor.device.device_id : -1};
   return !strided || matrix.columns == 1 || tensor.strides[1] == 1;
 }
@@ -78,17 +79,21 @@ bool from_tensor(nb::handle tensor, Matrix& matrix) noexcept {
 }
 
 nb::handle to_tensor(const Matrix& matrix, int dimensions) noexcept {
-  auto* exported = new Exported{  // NOLINT(bugprone-unhandled-exception-at-new)
-      {}, {matrix.rows, matrix.columns}, {matrix.stride / size_of(matrix.dtype), 1}, matrix.owner};
-  exported->managed = {{matrix.data,
-                        {matrix.device.is_cuda() ? kCuda : kCpu, std::max(0, matrix.device.cuda_index)},
-                        dimensions,
-                        dlpack_dtype(matrix.dtype),
-                        exported->shape.data(),
-                        exported->strides.data(),
-                        0},
-                       exported,
-                       [](Managed* managed) { delete static_cast<Exported*>(managed->context); }};
+  auto* exported = new Exported{// NOLINT(bugprone-unhandled-exception-at-new)
+                                {},
+                                {matrix.rows, matrix.columns},
+                                {matrix.stride / size_of(matrix.dtype), 1},
+                                matrix.owner};
+  exported->managed = {
+      {matrix.data,
+       {matrix.device.is_cuda() ? kCuda : kCpu, std::max(0, matrix.device.cuda_index)},
+       dimensions,
+       dlpack_dtype(matrix.dtype),
+       exported->shape.data(),
+       exported->strides.data(),
+       0},
+      exported,
+      [](Managed* managed) { delete static_cast<Exported*>(managed->context); }};
   const auto capsule = nb::steal(PyCapsule_New(&exported->managed, kFresh, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kFresh) == 0) return;  // a tensor took it over
     auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(self, kFresh));

@@ -12,11 +12,13 @@ void bind_features(nb::module_& m) {
       .def_rw("indptr", &Column::indptr)
       .def_rw("indices", &Column::indices);
 
-  m.def("check_row_ids", &check_row_ids, "context"_a, "argument"_a, "ids"_a, "rows"_a, ReleaseGil());
+  m.def("check_row_ids", &check_row_ids, "context"_a, "argument"_a, "ids"_a, "rows"_a,
+        ReleaseGil());
   m.def("check_sparse", &check_sparse, "context"_a, "column"_a, "width"_a, ReleaseGil());
-  m.def("gather_into",
-        nb::overload_cast<const Context&, const Table&, const Array<Offset>&, const Matrix&>(&gather),
-        "context"_a, "table"_a, "ids"_a, "out"_a, ReleaseGil());
+  m.def(
+      "gather_into",
+      nb::overload_cast<const Context&, const Table&, const Array<Offset>&, const Matrix&>(&gather),
+      "context"_a, "table"_a, "ids"_a, "out"_a, ReleaseGil());
   m.def("gather", nb::overload_cast<const Context&, const Column&, const Array<Offset>&>(&gather),
         "context"_a, "column"_a, "ids"_a, ReleaseGil());
 }

@@ -1,6 +1,7 @@
 #include "khop/ops/ops.h"
 
 #include "common.h"
+#include "khop/ops/dense.h"
 
 namespace khop::bindings {
 
@@ -28,6 +29,10 @@ void bind_ops(nb::module_& m) {
           },
           "table"_a, "ids"_a.none());
 
+  m.def("prefers_own_products", &prefers_own_products);
+  m.def("multiply", &multiply, "context"_a, "a"_a, "b"_a, "relu"_a, "out"_a, ReleaseGil());
+  m.def("multiply_transposed", &multiply_transposed, "context"_a, "a"_a, "b"_a, "out"_a,
+        ReleaseGil());
   m.def("transpose", &transpose, "context"_a, "adjacency"_a, ReleaseGil());
   m.def(
       "aggregate",

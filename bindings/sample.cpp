@@ -6,8 +6,8 @@ namespace khop::bindings {
 
 void bind_sample(nb::module_& m) {
   nb::class_<SampleOptions>(m, "SampleOptions")
-      .def(nb::init<std::vector<std::vector<Offset>>, bool, bool, bool, bool, bool, bool, bool, bool,
-                    std::optional<Time>>(),
+      .def(nb::init<std::vector<std::vector<Offset>>, bool, bool, bool, bool, bool, bool, bool,
+                    bool, std::optional<Time>>(),
            nb::kw_only(), "fanouts"_a, "replace"_a, "weighted"_a, "disjoint"_a, "induced"_a,
            "resample"_a, "timed"_a, "inclusive"_a, "latest"_a, "window"_a.none())
       .def_ro("resample", &SampleOptions::resample)

@@ -74,7 +74,9 @@ class Block:
         _, sources, edge_ids, _ = self._adjacency
         destinations = self.in_degrees().repeat_interleave(output_size=self.num_edges)
         pairs = torch.stack([sources.long(), destinations])
-        return pairs if edge_ids is None else torch.empty_like(pairs).index_copy_(1, edge_ids, pairs)
+        return (
+            pairs if edge_ids is None else torch.empty_like(pairs).index_copy_(1, edge_ids, pairs)
+        )
 
     def in_degrees(self, ids: Any = None) -> torch.Tensor:
         """How many of the block's edges point at each destination, or at those in `ids`."""

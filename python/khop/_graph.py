@@ -110,7 +110,9 @@ class Graph:
         for r, edges in enumerate(lists):
             if weights[r] is not None:
                 label = schema.relations.label("weight", r)
-                edges.weights = weights[r] = as_weights(weights[r], label, sizes[r], "edges").clone()
+                edges.weights = weights[r] = as_weights(
+                    weights[r], label, sizes[r], "edges"
+                ).clone()
             if times[r] is not None:
                 label = schema.relations.label("time", r)
                 edges.times = as_int64(times[r], label, sizes[r], "edges")
@@ -208,7 +210,12 @@ class Graph:
         counts = self._node_counts
         blocks = [
             Block(
-                Adjacency(arrays["indptr"], arrays["indices"], arrays.get("edge_ids"), counts[src]),
+                Adjacency(
+                    arrays["indptr"],
+                    arrays["indices"].detach(),
+                    arrays.get("edge_ids"),
+                    counts[src],
+                ),
                 same_type=src == dst,
             )
             for arrays, (src, dst) in zip(self._edge_arrays, self._schema.endpoints, strict=True)

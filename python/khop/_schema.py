@@ -68,9 +68,7 @@ class Schema:
         """Sorted, so that the order of a user's dicts never changes a sample."""
         for key in relations:
             if not (isinstance(key, tuple) and len(key) == 3):
-                raise TypeError(
-                    f"a relation is (source type, name, destination type), not {key!r}"
-                )
+                raise TypeError(f"a relation is (source type, name, destination type), not {key!r}")
         for name in [*types, *(part for key in relations for part in key)]:
             if not isinstance(name, str):
                 raise TypeError(f"node types and relations are named by text, not {name!r}")

@@ -50,7 +50,10 @@ def write(path: Path, contents: Contents) -> None:
                 }
             )
         relations = [
-            {"key": key, **_write_group(folder, f"edges{r}", graph._edge_arrays[r], contents.edges[r])}
+            {
+                "key": key,
+                **_write_group(folder, f"edges{r}", graph._edge_arrays[r], contents.edges[r]),
+            }
             for r, key in enumerate(schema.relations.keys)
         ]
         manifest = {
@@ -101,7 +104,14 @@ def read(path: Path) -> Contents:
         raise ValueError(f"cannot open {path}: {MANIFEST} lacks the entry {error}") from error
     except json.JSONDecodeError as error:
         raise ValueError(f"cannot open {path}: {MANIFEST} is not valid JSON: {error}") from error
-    except (ValueError, IndexError, TypeError, AttributeError, RuntimeError, FileNotFoundError) as e:
+    except (
+        ValueError,
+        IndexError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        FileNotFoundError,
+    ) as e:
         raise ValueError(f"cannot open {path}: {e}") from e
 
 

@@ -31,8 +31,9 @@ void check_sparse(const Context& context, const Column& column, Offset width) {
   require(!column.indptr.empty() && column.values.rows.rows == stored, "a sparse column has ",
           stored, " indices and ", column.values.rows.rows, " values");
   check_indptr(context, IdView(column.indptr), column.indptr.size() - 1, stored);
-  const Offset bad = parallel_find(
-      context, stored, [&](Offset i) { return column.indices[i] < 0 || column.indices[i] >= width; });
+  const Offset bad = parallel_find(context, stored, [&](Offset i) {
+    return column.indices[i] < 0 || column.indices[i] >= width;
+  });
   if (bad >= 0) {
     fail<IndexError>("indices[", bad, "] is ", column.indices[bad], ", but there are ", width,
                      " columns");

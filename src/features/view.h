@@ -19,7 +19,9 @@ struct TableView {
   KHOP_HOST_DEVICE Offset id(Offset i) const { return ids != nullptr ? ids[i] : i; }
   KHOP_HOST_DEVICE NodeId slot(Offset i) const { return slots != nullptr ? slots[id(i)] : -1; }
   // The shard that holds the row, or num_shards for the table itself.
-  KHOP_HOST_DEVICE int tier(Offset i) const { return slot(i) < 0 ? num_shards : slot(i) % num_shards; }
+  KHOP_HOST_DEVICE int tier(Offset i) const {
+    return slot(i) < 0 ? num_shards : slot(i) % num_shards;
+  }
   KHOP_HOST_DEVICE const std::byte* row(Offset i) const {
     const NodeId cached = slot(i);
     if (cached < 0) return rows + id(i) * stride;

@@ -44,7 +44,8 @@ void order_by_time(const Context& context, Relation& relation, const std::vector
   const auto unordered = [&](Offset node) { return !in_time_order(view, node); };
   if (!view.timed() || parallel_find(context, nodes, unordered) < 0) return;
   if (relation.edge_ids.empty()) {
-    relation.edge_ids = filled<Offset>(context, relation.indices.size(), [](Offset i) { return i; });
+    relation.edge_ids =
+        filled<Offset>(context, relation.indices.size(), [](Offset i) { return i; });
   }
   parallel_for(context, nodes, kListGrain, [&](Offset first, Offset last) {
     std::vector<std::tuple<Time, Offset, NodeId>> list;
@@ -70,8 +71,9 @@ void sum_weights(const Context& context, Relation& relation, const RelationView&
                  const Matrix& weights) {
   const auto weight_of = [&](Offset id) { return static_cast<double>(*weights.row<Weight>(id)); };
   const Offset edges = weights.rows;
-  const Offset bad = parallel_find(
-      context, edges, [&](Offset id) { return !std::isfinite(weight_of(id)) || weight_of(id) < 0; });
+  const Offset bad = parallel_find(context, edges, [&](Offset id) {
+    return !std::isfinite(weight_of(id)) || weight_of(id) < 0;
+  });
   if (bad >= 0) {
     fail<ValueError>("weight[", bad, "] is ", weight_of(bad),
                      ", but weights must be finite and not negative");
@@ -82,7 +84,8 @@ void sum_weights(const Context& context, Relation& relation, const RelationView&
     for (Offset node = first; node < last; ++node) {
       list.clear();
       Offset at = view.indptr[node];
-      for (Offset i = at; i < view.indptr[node + 1]; ++i) list.push_back(weight_of(view.edge_id(i)));
+      for (Offset i = at; i < view.indptr[node + 1]; ++i)
+        list.push_back(weight_of(view.edge_id(i)));
       double largest = 0;  // dividing by it first keeps the total from overflowing
       double total = 0;
       for (const double weight : list) largest = std::max(largest, weight);

@@ -110,11 +110,13 @@ void check_relation(const Context& context, const Relation& relation,
 
   const RelationView view = view_of(relation, types);
   if (view.timed()) {
-    const Offset bad = parallel_find(context, nodes, [&](Offset v) { return !in_time_order(view, v); });
+    const Offset bad =
+        parallel_find(context, nodes, [&](Offset v) { return !in_time_order(view, v); });
     require(bad < 0, "the edges of node ", bad, " are not in order of time");
   }
   if (view.cumulative_weights != nullptr) {
-    const Offset bad = parallel_find(context, nodes, [&](Offset v) { return !weights_agree(view, v); });
+    const Offset bad =
+        parallel_find(context, nodes, [&](Offset v) { return !weights_agree(view, v); });
     require(bad < 0, "the cumulative weights of node ", bad, " are inconsistent");
   }
 }

@@ -33,9 +33,10 @@ class Checker {
   }
 
   void check_heads(Offset heads, Offset columns, Offset source_columns) const {
-    require(columns % heads == 0 && (source_columns == columns || source_columns * heads == columns),
-            operation_, ": ", heads, " heads do not fit rows of ", source_columns, " and ", columns,
-            " columns");
+    require(
+        columns % heads == 0 && (source_columns == columns || source_columns * heads == columns),
+        operation_, ": ", heads, " heads do not fit rows of ", source_columns, " and ", columns,
+        " columns");
   }
 
  private:

@@ -134,7 +134,8 @@ KHOP_HOST_DEVICE inline void pick_by_weight_filtered(const DrawRule& rule, const
 
 // A node's random stream. `root` is 0 unless the sample is disjoint.
 KHOP_HOST_DEVICE inline Rng node_rng(const DrawRule& rule, Offset node, Offset root) {
-  return rule.rng.branch((static_cast<std::uint64_t>(root) << 32) | static_cast<std::uint64_t>(node));
+  return rule.rng.branch((static_cast<std::uint64_t>(root) << 32) |
+                         static_cast<std::uint64_t>(node));
 }
 
 // Writes the positions of rule.count_drawn(eligible) edges to `picks`.

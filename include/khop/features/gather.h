@@ -37,7 +37,8 @@ void check_sparse(const Context& context, const Column& column, Offset width);
 
 // out[i] = table[ids[i]], for ids that are known to be in range. `out` has the table's type, or
 // is float32 for a 16-bit table.
-void gather(const Context& context, const Table& table, const Array<Offset>& ids, const Matrix& out);
+void gather(const Context& context, const Table& table, const Array<Offset>& ids,
+            const Matrix& out);
 
 // The same into new memory, for either kind of column.
 Column gather(const Context& context, const Column& column, const Array<Offset>& ids);

@@ -8,9 +8,32 @@ from torch.autograd.function import once_differentiable
 
 from khop._block import Adjacency
 from khop._columns import Rows, is_sparse, take
-from khop._engine import POOLED_BYTES, empty
+from khop._engine import POOLED_BYTES, C, context, empty
 from khop.ops._aggregate import aggregate
-from khop.ops._kernels import Source
+from khop.ops._kernels import Source, row_major
+
+_OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
+
+
+def _is_own(x: torch.Tensor) -> bool:
+    return _OWN_PRODUCTS and x.dtype == torch.float32
+
+
+def _product(a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> torch.Tensor:
+    out = empty(len(a), b.shape[1], a.dtype, a.device)
+    if _is_own(a):
+        C.multiply(context(), row_major(a), row_major(b), relu, out)
+        return out
+    torch.mm(a, b, out=out)
+    return out.relu_() if relu else out
+
+
+def _transposed_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    if not _is_own(a):
+        return torch.mm(a.t(), b)
+    out = a.new_empty(a.shape[1], b.shape[1])
+    C.multiply_transposed(context(), row_major(a), row_major(b), out)
+    return out
 
 
 class _PooledLinear(torch.autograd.Function):
@@ -18,8 +41,8 @@ class _PooledLinear(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, relu: bool) -> torch.Tensor:
-        out = torch.mm(x, weight.t(), out=empty(len(x), len(weight), x.dtype, x.device))
-        ctx.save_for_backward(x, weight, out.relu_() if relu else None)
+        out = _product(x, weight.t(), relu)
+        ctx.save_for_backward(x, weight, out if relu else None)
         return out
 
     @staticmethod
@@ -31,9 +54,9 @@ class _PooledLinear(torch.autograd.Function):
             grad = torch.ops.aten.threshold_backward(grad, active, 0, grad_input=masked)
         grad_x = grad_weight = None
         if ctx.needs_input_grad[0]:
-            grad_x = torch.mm(grad, weight, out=empty(len(x), x.shape[1], x.dtype, x.device))
+            grad_x = _product(grad, weight)
         if ctx.needs_input_grad[1]:
-            grad_weight = torch.mm(grad.t(), x)
+            grad_weight = _transposed_product(x, grad).t()
         return grad_x, grad_weight, None
 
 

@@ -79,15 +79,26 @@ void store(T* to, Vector<Accumulator<T>, Lanes> values) {
   }
 }
 
-void prefetch(const void* start, Offset bytes) {
-  const auto* at = static_cast<const char*>(start);
-  for (Offset offset = 0; offset < bytes; offset += kLine) __builtin_prefetch(at + offset);
-  __builtin_prefetch(at + bytes - 1);
-}
-
 template <class T>
 const T* slice(const RowSlices& rows, Offset i) {
   return reinterpret_cast<const T*>(rows.rows[i]) + rows.first_column;
+}
+
+// Called once for each row i, this fetches the first `bytes` of every row ahead of its use. It aims
+// at L2, which can wait for far more lines at once than L1, and takes each line of a row on a later
+// call than the one before, since requests queue up behind the first one's TLB miss. Together these
+// halve the time that a sum of random rows takes.
+template <class T>
+[[gnu::always_inline]] inline void prefetch(const RowSlices& rows, Offset i, Offset bytes) {
+  const auto line_of = [&](Offset line) {
+    const Offset lead = line < kRowsAhead / 2 ? kRowsAhead - line : kRowsAhead / 2;
+    return reinterpret_cast<const char*>(slice<T>(rows, i + lead));
+  };
+  const Offset lines = (bytes + kLine - 1) / kLine;
+#pragma GCC unroll 16
+  for (Offset line = 0; line < lines; ++line)
+    __builtin_prefetch(line_of(line) + line * kLine, 0, 1);
+  __builtin_prefetch(line_of(lines) + rows.width * sizeof(T) - 1, 0, 1);
 }
 
 // Sums a width of more than Count - 1 vectors, and at least one, in registers. The last vector
@@ -103,7 +114,7 @@ void sum_tile(const RowSlices& rows, const Accumulator<T>* weights, Offset weigh
   const Offset tail = rows.width - Lanes;
   Vector<Accumulator<T>, Lanes> sums[Count] = {};  // NOLINT(modernize-avoid-c-arrays)
   for (Offset i = 0; i < rows.count; ++i) {
-    prefetch(slice<T>(rows, i + kRowsAhead), rows.width * sizeof(T));
+    prefetch<T>(rows, i, Offset{Count} * Lanes * sizeof(T));
     const T* row = slice<T>(rows, i);
     const Accumulator<T> weight = weights != nullptr ? weights[i * weight_stride] : 1;
 #pragma GCC unroll 16
@@ -157,7 +168,7 @@ template <class T>
 void dot_rows(const RowSlices& rows, const Accumulator<T>* other, Accumulator<T>* out,
               Offset out_stride) {
   for (Offset i = 0; i < rows.count; ++i) {
-    prefetch(slice<T>(rows, i + kRowsAhead), rows.width * sizeof(T));
+    prefetch<T>(rows, i, rows.width * sizeof(T));
     out[i * out_stride] = dot<T, kLanes<T>>(slice<T>(rows, i), other, rows.width,
                                             Vector<Accumulator<T>, kLanes<T>>{});
   }
@@ -177,7 +188,8 @@ void copy_row(const std::byte* from, Offset count, std::byte* to) {
   if constexpr (Bytes > 1) {
     if (count < Bytes) return copy_row<Bytes / 2>(from, count, to);
   }
-  for (Offset at = 0; at + Bytes < count; at += Bytes) store_raw(to + at, load_raw<Chunk>(from + at));
+  for (Offset at = 0; at + Bytes < count; at += Bytes)
+    store_raw(to + at, load_raw<Chunk>(from + at));
   store_raw(to + count - Bytes, load_raw<Chunk>(from + count - Bytes));
 }
 
@@ -187,9 +199,10 @@ void copy_rows(const RowSlices& rows, std::byte* out, Offset stride,
   if (bypass_cache && stride == rows.width && stride % 16 == 0 &&
       reinterpret_cast<std::uintptr_t>(out) % 16 == 0) {
     for (Offset i = 0; i < rows.count; ++i, out += stride) {
-      prefetch(rows.rows[i + kRowsAhead], rows.width);
+      prefetch<std::byte>(rows, i, rows.width);
       for (Offset at = 0; at < stride; at += 16) {
-        _mm_stream_si128(reinterpret_cast<__m128i*>(out + at), load_raw<__m128i>(rows.rows[i] + at));
+        _mm_stream_si128(reinterpret_cast<__m128i*>(out + at),
+                         load_raw<__m128i>(rows.rows[i] + at));
       }
     }
     _mm_sfence();
@@ -197,9 +210,63 @@ void copy_rows(const RowSlices& rows, std::byte* out, Offset stride,
   }
 #endif
   for (Offset i = 0; i < rows.count; ++i, out += stride) {
-    prefetch(rows.rows[i + kRowsAhead], rows.width);
+    prefetch<std::byte>(rows, i, rows.width);
     copy_row<kBytes>(rows.rows[i], rows.width, out);
   }
+}
+
+constexpr int kPanelVectors = kBytes == 64 ? 4 : 2;
+constexpr int kPanelRows = 6;  // with the panel's vectors, as many sums as there are registers for
+constexpr Offset kPanelWidth = Offset{kPanelVectors} * kLanes<float>;
+
+// The rows from `first` on; where fewer than kPanelRows are left, the last is computed again.
+template <int Count>
+void multiply_tile(const PanelProduct& p, Offset first) {
+  constexpr Offset kStep = kLanes<float>;
+  using Floats = Vector<float, kStep>;
+  // NOLINTBEGIN(modernize-avoid-c-arrays)
+  Floats sums[kPanelRows][Count] = {};
+  const float* a[kPanelRows];
+  // NOLINTEND(modernize-avoid-c-arrays)
+  const Offset rows = p.rows - first < kPanelRows ? p.rows - first : kPanelRows;
+  for (int i = 0; i < kPanelRows; ++i) {
+    const Offset row = first + (i < rows ? i : rows - 1);
+    a[i] = p.a + row * p.row_step;
+    for (int v = 0; v < Count; ++v) __builtin_prefetch(p.out + row * p.out_step + v * kStep, 1);
+  }
+  for (Offset k = 0; k < p.depth; ++k) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kPanelRows; ++i) {
+#pragma GCC unroll 8
+      for (int v = 0; v < Count; ++v) {
+        sums[i][v] += a[i][k * p.depth_step] * load<kStep>(p.panel + k * kPanelWidth + v * kStep);
+      }
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kPanelRows; ++i) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Count; ++v) {
+      if (i >= rows) continue;
+      float* to = p.out + (first + i) * p.out_step + v * kStep;
+      const Offset left = p.columns - v * kStep;
+      const Floats sum = p.relu ? (sums[i][v] < 0 ? Floats{} : sums[i][v]) : sums[i][v];
+      if (left >= kStep) {
+        store_raw(to, p.add ? sum + load<kStep>(to) : sum);
+        continue;
+      }
+      for (Offset c = 0; c < left; ++c) to[c] = p.add ? to[c] + sum[c] : sum[c];
+    }
+  }
+}
+
+template <int Count = kPanelVectors>
+void multiply_panel(const PanelProduct& product) {
+  if constexpr (Count > 1) {
+    if (product.columns <= Offset{Count - 1} * kLanes<float>)
+      return multiply_panel<Count - 1>(product);
+  }
+  for (Offset row = 0; row < product.rows; row += kPanelRows) multiply_tile<Count>(product, row);
 }
 
 template <class T>
@@ -209,7 +276,12 @@ constexpr FloatKernels<T> kFloatKernels{sum_rows<T>, dot_rows<T>, convert<T, Acc
 }  // namespace
 
 extern const Kernels KHOP_KERNELS;
-const Kernels KHOP_KERNELS{copy_rows, kFloatKernels<Float16>, kFloatKernels<BFloat16>,
-                           kFloatKernels<float>, kFloatKernels<double>};
+const Kernels KHOP_KERNELS{kPanelWidth,
+                           multiply_panel<>,
+                           copy_rows,
+                           kFloatKernels<Float16>,
+                           kFloatKernels<BFloat16>,
+                           kFloatKernels<float>,
+                           kFloatKernels<double>};
 
 }  // namespace khop

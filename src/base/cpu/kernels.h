@@ -9,7 +9,7 @@
 namespace khop {
 
 // How many rows ahead a kernel prefetches. A list of rows is followed by this many more pointers.
-inline constexpr Offset kRowsAhead = 12;
+inline constexpr Offset kRowsAhead = 32;
 
 // The columns [first_column, first_column + width) of `count` rows.
 struct RowSlices {
@@ -30,7 +30,24 @@ struct FloatKernels {
   void (*narrow)(const A* from, Offset count, T* to);
 };
 
+// out = a * b, or out += a * b, for a panel b that is zero-padded to Kernels::panel_width columns.
+struct PanelProduct {
+  const float* a;  // element (i, k) is a[i * row_step + k * depth_step]
+  Offset row_step;
+  Offset depth_step;
+  const float* panel;
+  float* out;
+  Offset out_step;
+  Offset rows;
+  Offset depth;
+  Offset columns;
+  bool add;
+  bool relu;
+};
+
 struct Kernels {
+  Offset panel_width;
+  void (*multiply_panel)(const PanelProduct& product);
   // Copies whole rows of bytes to out, out + stride, ... With `bypass_cache` they go straight to
   // memory, which saves reading the lines that they overwrite.
   void (*copy_rows)(const RowSlices& rows, std::byte* out, Offset stride, bool bypass_cache);

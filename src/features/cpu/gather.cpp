@@ -1,8 +1,8 @@
 #include <cstring>
 
-#include "base/cpu/kernels.h"
 #include "base/parallel.h"
 #include "features/back_ends.h"
+#include "features/cpu/rows.h"
 
 namespace khop::cpu {
 namespace {
@@ -31,9 +31,8 @@ void gather(const Context& context, const Table& table, const Array<Offset>& ids
     std::array<const std::byte*, kTile + kRowsAhead> pointers;  // NOLINT(*-member-init)
     for (Offset first = start; first < last; first += kTile) {
       const Offset count = std::min(kTile, last - first);
-      for (Offset i = 0; i < count + kRowsAhead; ++i) {
-        pointers[i] = view.row(std::min(first + i, last - 1));
-      }
+      find_rows(view, std::min(count + kRowsAhead, last - first),
+                std::span(pointers).first(count + kRowsAhead), [=](Offset i) { return first + i; });
       const RowSlices rows{pointers.data(), count, 0, bytes};
       if (out.dtype == table.rows.dtype) {
         kernels().copy_rows(rows, out.row<std::byte>(first), out.stride,

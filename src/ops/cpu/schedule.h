@@ -7,9 +7,9 @@
 #include <mutex>
 #include <vector>
 
-#include "base/cpu/kernels.h"
 #include "base/parallel.h"
 #include "base/search.h"
+#include "features/cpu/rows.h"
 #include "ops/view.h"
 
 namespace khop::cpu {
@@ -35,9 +35,9 @@ class RowWindow {
       first_ = piece.first;
       last_ = std::min(end_, std::max(piece.last, first_ + kPieceEdges));
       pointers_.resize(last_ - first_ + kRowsAhead);
-      for (Offset at = first_; at < last_ + kRowsAhead; ++at) {
-        pointers_[at - first_] = x_.row(adjacency_.sources[std::min(at, end_ - 1)]);
-      }
+      const IdView sources = adjacency_.sources;
+      find_rows(x_, std::min(end_, last_ + kRowsAhead) - first_, pointers_,
+                [sources, first = first_](Offset i) { return sources[first + i]; });
     }
     return pointers_.data() + (piece.first < piece.last ? piece.first - first_ : 0);
   }
@@ -69,22 +69,24 @@ class Schedule {
     const auto row_at = [&](Offset cost) {
       return bisect(0, adjacency_.rows, [&](Offset row) { return indptr[row] + row < cost; });
     };
-    parallel_for(context_, adjacency_.edges + adjacency_.rows, task_cost_, [&](Offset from, Offset to) {
-      const Offset last = row_at(to);
-      auto worker = make_worker(indptr[last]);
-      for (Offset row = row_at(from); row < last; ++row) {
-        if (adjacency_.degree(row) <= kPieceEdges) {
-          worker(Piece{row, indptr[row], indptr[row + 1], -1});
-        } else {
-          const std::lock_guard lock(mutex);
-          hubs.push_back(row);
-        }
-      }
-    });
+    parallel_for(context_, adjacency_.edges + adjacency_.rows, task_cost_,
+                 [&](Offset from, Offset to) {
+                   const Offset last = row_at(to);
+                   auto worker = make_worker(indptr[last]);
+                   for (Offset row = row_at(from); row < last; ++row) {
+                     if (adjacency_.degree(row) <= kPieceEdges) {
+                       worker(Piece{row, indptr[row], indptr[row + 1], -1});
+                     } else {
+                       const std::lock_guard lock(mutex);
+                       hubs.push_back(row);
+                     }
+                   }
+                 });
     std::vector<Piece> pieces;
     for (const Offset row : hubs) {
       for (Offset at = indptr[row]; at < indptr[row + 1]; at += kPieceEdges) {
-        pieces.push_back({row, at, std::min(at + kPieceEdges, indptr[row + 1]), std::ssize(pieces)});
+        pieces.push_back(
+            {row, at, std::min(at + kPieceEdges, indptr[row + 1]), std::ssize(pieces)});
       }
     }
     return pieces;

@@ -105,8 +105,10 @@ void SampleBuilder::add_induced(int relation, Offset first_row, Draws& eligible)
 SampledEdges SampleBuilder::finish_edges(int relation) {
   const Edges& edges = edges_[relation];
   const Offset count = edges.drawn.edge_ids.size();
-  SampledEdges out{
-      pooled_array<Offset>(2 * count), edges.drawn.edge_ids.array(), edges.drawn.offsets.array(), {}};
+  SampledEdges out{pooled_array<Offset>(2 * count),
+                   edges.drawn.edge_ids.array(),
+                   edges.drawn.offsets.array(),
+                   {}};
   Offset* next = std::copy_n(edges.drawn.sources.data(), count, out.index.begin());
   for (Offset hop = 0; hop < options_.hops(); ++hop) {
     const auto rows = rows_of(destination_nodes(relation), hop);

@@ -84,7 +84,8 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
   Offset* ends = draws.offsets.extend(frontier.size());
   if (rule.fanout > 0) {  // one allocation where the bound is near the truth
     const Offset size = draws.edge_ids.size();
-    draws.edge_ids.extend(frontier.size() * (rule.replace ? rule.fanout : std::min(rule.fanout, kFewPicks)));
+    draws.edge_ids.extend(frontier.size() *
+                          (rule.replace ? rule.fanout : std::min(rule.fanout, kFewPicks)));
     draws.edge_ids.truncate(size);
   }
   Growing<Offset> scratch;
@@ -96,7 +97,8 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
       const Offset eligible = rule.count_eligible(lists[i]);
       const Offset drawn = rule.count_drawn(eligible);
       scratch.truncate(0);
-      pick(rule, lists[i], eligible, node_rng(rule, frontier.ids[first + i], frontier.root(first + i)),
+      pick(rule, lists[i], eligible,
+           node_rng(rule, frontier.ids[first + i], frontier.root(first + i)),
            draws.edge_ids.extend(drawn), scratch.extend(drawn * scratch_per_pick(rule)));
       ends[first + i] = draws.edge_ids.size();
     }

@@ -48,7 +48,8 @@ Array<Offset> eligible_degrees(const Context& context, const Graph& graph, int r
   const DrawRule rule = rule_of(graph, relation, options, seeds);
   check_node_ids(context, "ids", ids, graph.types()[graph.relations()[relation].destination_type]);
   if (options.timed) {
-    require(roots.size() == ids.size(), "there are ", roots.size(), " roots for ", ids.size(), " ids");
+    require(roots.size() == ids.size(), "there are ", roots.size(), " roots for ", ids.size(),
+            " ids");
     check_node_ids(context, "roots", roots, {"root", seeds.times.size()});
   }
   const Frontier nodes{ids, options.timed ? roots : Array<Offset>()};
