@@ -22,6 +22,18 @@ test-cpp: build
 test-python: build
 	$(BIN)/python -m pytest
 
+CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
+
+# Needs `make build` first, for the compile commands.
+lint:
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	PYTHONPATH=build/python/bindings $(BIN)/python -m nanobind.stubgen -q -m _C -o build/_C.pyi
+	diff python/khop/_C.pyi build/_C.pyi # if they differ, run scripts/update-stub
+	clang-format --dry-run --Werror $(CPP_FILES)
+	scripts/tidy
+
 # An editable install, with the C++ tests beside it. Only what changed is compiled again.
 build: $(VENV)/.tools
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' -Cbuild-dir=build/python \

@@ -13,4 +13,4 @@ file(SHA256 ${stub} stub_hash)
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS
   "KHOP_BUILD_ID=\"${PROJECT_VERSION}+${stub_hash}\"")
 
-install(TARGETS _C LIBRARY DESTINATION khop)
+install(TARGETS _C LIBRARY DESTINATION khop COMPONENT python)

@@ -2,6 +2,7 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME engine)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/khop)
 install(TARGETS khop EXPORT khopTargets)
 install(DIRECTORY include/khop TYPE INCLUDE)

@@ -72,7 +72,7 @@ class Block:
     def edge_index(self) -> torch.Tensor:
         """Each edge's source and destination, in the order of `e_id`."""
         _, sources, edge_ids, _ = self._adjacency
-        destinations = self.in_degrees().repeat_interleave(output_size=self.num_edges)
+        destinations = torch.repeat_interleave(self.in_degrees(), output_size=self.num_edges)
         pairs = torch.stack([sources.long(), destinations])
         return (
             pairs if edge_ids is None else torch.empty_like(pairs).index_copy_(1, edge_ids, pairs)

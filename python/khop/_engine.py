@@ -4,7 +4,6 @@ import hashlib
 from pathlib import Path
 
 import torch
-from torch.utils import dlpack
 
 from khop._version import __version__
 
@@ -25,7 +24,7 @@ if C.build_id() != f"{__version__}+{_stub_hash}":
         f"({Path(__file__).parent}); reinstall khop, or run `make build` in its source folder"
     )
 
-C.set_converters(dlpack.to_dlpack, torch._C._from_dlpack)
+C.set_converters(torch._C._to_dlpack, torch._C._from_dlpack)
 
 CPU = torch.device("cpu")
 POOLED_BYTES = 1 << 20  # torch's own allocator serves smaller tensors as well
@@ -42,4 +41,6 @@ def empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> 
         return torch.empty(rows, columns, dtype=dtype, device=device)
     # Not a view, which autograd would not let a later operation change in place.
     storage = C.allocate_pooled(size).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, (rows, columns))
+    return torch.empty(0, dtype=dtype, device=device).set_(
+        storage, 0, (rows, columns), (columns, 1)
+    )

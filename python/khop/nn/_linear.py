@@ -74,8 +74,8 @@ def linear(x: Source, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
         pattern = Adjacency(x.crow_indices(), x.col_indices(), None, x.shape[1])
         out = aggregate(pattern, weight.t(), x.values().unsqueeze(1)).to(dtype)
     elif x.is_cpu and len(x) * max(weight.shape) * dtype.itemsize >= POOLED_BYTES:
-        out = _PooledLinear.apply(x.to(dtype), weight.to(dtype), relu)
-        return out
+        pooled: torch.Tensor = _PooledLinear.apply(x.to(dtype), weight.to(dtype), relu)
+        return pooled
     else:
         out = F.linear(x.to(dtype), weight.to(dtype))
     return out.relu() if relu else out

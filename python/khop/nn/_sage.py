@@ -10,7 +10,7 @@ from khop._columns import Rows, is_sparse
 from khop._convert import as_choice, as_int
 from khop._engine import empty
 from khop._graph import Graph
-from khop.nn._linear import first_rows, linear
+from khop.nn._linear import compute_dtype, first_rows, linear
 from khop.ops import _kernels
 from khop.ops._aggregate import aggregate, inverse_degrees
 from khop.ops._kernels import Source
@@ -21,10 +21,12 @@ class _OwnAndNeighbours(torch.autograd.Function):
     """[own row | aggregate of neighbours | 1], so that one product does the layer's work."""
 
     @staticmethod
-    def forward(ctx: Any, adjacency: Adjacency, x: Source, mean: bool) -> torch.Tensor:
+    def forward(
+        ctx: Any, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
+    ) -> torch.Tensor:
         ctx.adjacency, ctx.mean = adjacency, mean
         width = x.shape[1]
-        out = empty(adjacency.num_destinations, 2 * width + 1, x.dtype, x.device)
+        out = empty(adjacency.num_destinations, 2 * width + 1, dtype, x.device)
         _kernels.copy_into(out[:, :width], x)
         _kernels.aggregate_into(out[:, width:-1], adjacency, x, mean=mean)
         out[:, -1] = 1
@@ -39,7 +41,7 @@ class _OwnAndNeighbours(torch.autograd.Function):
             ctx.adjacency, grad[:, width:-1], width, source_scale=scale, transposed=True
         )
         grad_x[: len(grad)] += grad[:, :width]
-        return None, grad_x, None
+        return None, grad_x, None, None
 
 
 class SAGEConv(torch.nn.Module):
@@ -68,4 +70,7 @@ class SAGEConv(torch.nn.Module):
             return out.relu() if relu else out
         last = self.lin_l.weight.new_zeros(self.out_channels) if bias is None else bias
         weight = torch.cat([self.lin_r.weight, self.lin_l.weight, last.unsqueeze(1)], dim=1)
-        return linear(_OwnAndNeighbours.apply(adjacency, x, mean), weight, relu)
+        # 16-bit features beside wider weights are widened as they are read.
+        widens = x.dtype.itemsize == 2 and compute_dtype(weight) != x.dtype
+        both = _OwnAndNeighbours.apply(adjacency, x, mean, torch.float32 if widens else x.dtype)
+        return linear(both, weight, relu)

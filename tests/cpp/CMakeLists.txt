@@ -1,0 +1,11 @@
+find_package(GTest)
+if(NOT GTest_FOUND)
+  message(FATAL_ERROR " the C++ tests need GoogleTest: install libgtest-dev, or gtest from conda-forge")
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(khop_tests ${sources})
+target_include_directories(khop_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(khop_tests PRIVATE ${khop_warnings} -O1)
+target_link_libraries(khop_tests PRIVATE khop::khop GTest::gtest_main)
+add_test(NAME khop_tests COMMAND khop_tests)

@@ -1,0 +1,105 @@
+#include <set>
+
+#include "khop/base/simd.h"
+#include "khop/ops/dense.h"
+#include "op_cases.h"
+
+namespace khop::test {
+namespace {
+
+class AtEachSimdLevel : public testing::TestWithParam<std::string> {
+  void SetUp() override { set_simd_level(GetParam()); }
+  void TearDown() override { set_simd_level(simd_levels().back()); }
+};
+INSTANTIATE_TEST_SUITE_P(Ops, AtEachSimdLevel, testing::ValuesIn(simd_levels()));
+
+TEST_P(AtEachSimdLevel, SumsAndDotsMatchPlainLoops) {
+  Random random(0);
+  for (const DType dtype : kFloatTypes) {
+    for (const Offset width : {1, 2, 3, 7, 8, 15, 16, 17, 47, 65, 100, 105, 257}) {
+      SCOPED_TRACE(width);
+      const Adjacency adjacency = random_adjacency(random, width < 20);
+      const Offset heads = random.among({1, 2});
+      const bool shared = random.one_in(2);
+      const DType wide = accumulator_of(dtype);
+      const SourceRows x{{random_matrix(random, dtype, 50, shared ? width : heads * width)},
+                         random.array(30, 50)};
+      const Matrix y = random_matrix(random, dtype, 24, heads * width);
+      const Aggregation how{random_matrix(random, wide, adjacency.num_edges(), heads),
+                            random_matrix(random, wide, 30, 1)};
+      std::vector<double> sums(24 * y.columns);
+      std::vector<double> dots(adjacency.num_edges() * heads);
+      for_each_edge(adjacency, [&](Offset edge, Offset source, Offset row) {
+        for (Offset c = 0; c < y.columns; ++c) {
+          const double value = element(x.table.rows, x.ids[source], c % x.table.rows.columns);
+          sums[row * y.columns + c] += value * element(how.edge_weights, edge, c / width) *
+                                       element(how.source_scale, source, 0);
+          dots[edge * heads + c / width] += value * element(y, row, c);
+        }
+      });
+      const Matrix out = Context{}.allocate(dtype, 24, y.columns);
+      aggregate({3}, adjacency, x, how, out);
+      const auto sum_at = [&](Offset row, Offset c) { return sums[row * y.columns + c]; };
+      EXPECT_EQ(values_of(out), values_of(matrix_of(dtype, 24, y.columns, sum_at)));
+      const Matrix per_edge = Context{}.allocate(wide, adjacency.num_edges(), heads);
+      edge_dot({3}, adjacency, x, y, per_edge);
+      EXPECT_EQ(values_of(per_edge), dots);
+    }
+  }
+}
+
+TEST_P(AtEachSimdLevel, GatherCopiesRowsOfEverySize) {
+  Random random(1);
+  for (Offset bytes = 1; bytes < 200; ++bytes) {
+    Matrix table = random.array<std::uint8_t>(9 * bytes, 256);
+    table.rows = 9;
+    table.columns = table.stride = bytes;
+    const auto ids = random.array(20, 9);
+    const Matrix out = gather({2}, Column{{table}}, ids).values.rows;
+    for (Offset i = 0; i < ids.size(); ++i) {
+      ASSERT_EQ(std::memcmp(out.row<void>(i), table.row<void>(ids[i]), bytes), 0);
+    }
+  }
+}
+
+TEST_P(AtEachSimdLevel, DenseProductsMatchPlainLoops) {
+  Random random(2);
+  for (const Offset rows : {0, 5, 1003}) {
+    for (const Offset columns : {1, 16, 47, 70}) {
+      const Matrix a = random_matrix(random, DType::float32, rows, 13);
+      const Matrix b = random_matrix(random, DType::float32, 13, columns);
+      const Matrix ab = Context{}.allocate(DType::float32, rows, columns);
+      multiply({3}, a, b, true, ab);
+      EXPECT_EQ(values_of(ab),
+                values_of(matrix_of(DType::float32, rows, columns, [&](Offset i, Offset j) {
+                  double sum = 0;
+                  for (Offset k = 0; k < 13; ++k) sum += element(a, i, k) * element(b, k, j);
+                  return std::max(sum, 0.0);
+                })));
+      multiply_transposed({3}, a, ab, b);
+      EXPECT_EQ(values_of(b),
+                values_of(matrix_of(DType::float32, 13, columns, [&](Offset i, Offset j) {
+                  double sum = 0;
+                  for (Offset k = 0; k < rows; ++k) sum += element(a, k, i) * element(ab, k, j);
+                  return sum;
+                })));
+    }
+  }
+}
+
+TEST(Ops, TransposingKeepsEveryEdgeWithItsId) {
+  Random random(3);
+  for (int round = 0; round < 6; ++round) {
+    const Adjacency adjacency = random_adjacency(random, round % 2 == 0);
+    std::set<std::array<Offset, 3>> before;
+    std::set<std::array<Offset, 3>> after;
+    for_each_edge(adjacency, [&](Offset e, Offset s, Offset d) { before.insert({e, s, d}); });
+    for_each_edge(transpose({3}, adjacency), [&](Offset e, Offset d, Offset s) {
+      after.insert({e, s, d});
+    });
+    EXPECT_EQ(before, after);
+  }
+}
+
+}  // namespace
+}  // namespace khop::test

@@ -1,0 +1,56 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+import khop
+
+HAS_GPU = torch.cuda.is_available()
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
+
+
+@pytest.fixture(autouse=True)
+def _fixed_torch_seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=GPU)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=GPU), pytest.param("pinned", marks=GPU)])
+def place(request):
+    """Moves a graph to each of the places that it can be sampled from."""
+    if request.param == "pinned":
+        return lambda graph: graph.pin()
+    return lambda graph: graph.to(request.param)
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+@pytest.fixture(params=[*khop._C.simd_levels(), pytest.param("cuda", marks=GPU)])
+def kernel_device(request):
+    """The CPU at each SIMD level, and the GPU."""
+    if request.param == "cuda":
+        yield torch.device("cuda:0")
+        return
+    before = khop._C.simd_level()
+    khop._C.set_simd_level(request.param)
+    yield torch.device("cpu")
+    khop._C.set_simd_level(before)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    default = Path(__file__).resolve().parents[3] / "shared" / "data"
+    folder = Path(os.environ.get("KHOP_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip(f"no public data at {folder}; set KHOP_TEST_DATA")
+    return folder
