@@ -4,6 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_C NB_STATIC NB_DOMAIN khop NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_C PRIVATE khop::khop)
+# Keeps the static CUDA runtime apart from torch's own.
+target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)
 target_compile_options(_C PRIVATE ${khop_warnings})
 
 # The stub describes the whole interface, so its hash tells whether the Python files match.

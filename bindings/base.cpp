@@ -6,13 +6,46 @@
 
 namespace khop::bindings {
 
+namespace {
+
+// Wraps a function from a number of bytes to a tensor. The result can be copied without the GIL.
+std::function<Owner(Offset)> allocator_from(const nb::callable& allocate) {
+  const std::shared_ptr<PyObject> held(allocate.inc_ref().ptr(), [](PyObject* function) {
+    if (Py_IsInitialized() == 0) return;
+    const nb::gil_scoped_acquire gil;
+    Py_DECREF(function);
+  });
+  return [held](Offset bytes) {
+    if (bytes == 0) return Owner();
+    const nb::gil_scoped_acquire gil;
+    const auto memory = nb::cast<Matrix>(nb::handle(held.get())(bytes));
+    return Owner(memory.owner, memory.data);
+  };
+}
+
+}  // namespace
+
 void bind_base(nb::module_& m) {
   m.def("set_converters", &set_converters, "to_dlpack"_a, "from_dlpack"_a,
         nb::sig("def set_converters(to_dlpack: object, from_dlpack: object) -> None"));
 
   nb::class_<Context>(m, "Context")
       .def(
-          "__init__", [](Context* self, int threads) { new (self) Context{threads}; }, "threads"_a);
+          "__init__", [](Context* self, int threads) { new (self) Context{threads}; }, "threads"_a)
+      .def(
+          "__init__",
+          [](Context* self, int threads, int device, std::uintptr_t stream,
+             const nb::callable& allocate, const nb::callable& allocate_pinned) {
+            new (self)
+                Context{threads,
+                        {device},
+                        reinterpret_cast<void*>(stream),  // NOLINT(performance-no-int-to-ptr)
+                        allocator_from(allocate),
+                        allocator_from(allocate_pinned)};
+          },
+          "threads"_a, "device"_a, "stream"_a, "allocate"_a, "allocate_pinned"_a,
+          nb::sig("def __init__(self, threads: int, device: int, stream: int, allocate: object, "
+                  "allocate_pinned: object) -> None"));
 
   m.def("allocate_pooled", &pooled_array<std::uint8_t>, "bytes"_a);
   m.def("release_pool", &release_pool);

@@ -35,6 +35,7 @@ class WithoutGil {
 using ReleaseGil = nb::call_guard<WithoutGil>;
 
 void bind_base(nb::module_& m);
+void bind_gpu(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_sample(nb::module_& m);
 void bind_features(nb::module_& m);

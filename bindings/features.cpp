@@ -1,14 +1,31 @@
 #include "common.h"
 #include "khop/features/gather.h"
+#include "khop/features/plan.h"
 
 namespace khop::bindings {
 
 void bind_features(nb::module_& m) {
-  nb::class_<Table>(m, "Table").def(nb::init<Matrix>(), "rows"_a).def_ro("rows", &Table::rows);
+  nb::class_<Table>(m, "Table")
+      .def(nb::init<Matrix>(), "rows"_a)
+      .def_ro("rows", &Table::rows)
+      .def_rw("slots", &Table::slots)
+      .def_rw("shards", &Table::shards)
+      .def_rw("hits", &Table::hits)
+      .def_rw("staged", &Table::staged)
+      .def_rw("host_slots", &Table::host_slots);
+
+  nb::class_<CachePlan>(m, "CachePlan")
+      .def_ro("slots", &CachePlan::slots)
+      .def_ro("rows", &CachePlan::rows);
+  m.def("plan_cache", &plan_cache, "scores"_a, "rows_per_shard"_a, "shards"_a, ReleaseGil());
+  m.def("out_degrees", &out_degrees, "context"_a, "graph"_a, "relation"_a, ReleaseGil());
+  m.def("access_probability", &access_probability, "context"_a, "graph"_a, "options"_a, "seeds"_a,
+        "batch_size"_a, ReleaseGil());
 
   nb::class_<Column>(m, "Column")
       .def(nb::init<Table>(), "values"_a)
       .def_ro("values", &Column::values)
+      .def_rw("widen", &Column::widen)
       .def_rw("indptr", &Column::indptr)
       .def_rw("indices", &Column::indices);
 

@@ -2,6 +2,7 @@
 
 #include "common.h"
 #include "khop/base/error.h"
+#include "khop/base/gpu.h"
 
 namespace {
 
@@ -24,11 +25,13 @@ NB_MODULE(_C, m) {
   using namespace khop::bindings;
   nb::set_leak_warnings(false);  // objects that a program still holds at exit are no leak
   nb::register_exception_translator(translate);
+  const nb::exception<khop::CudaError> cuda_error(m, "CudaError", PyExc_RuntimeError);
   m.def("build_id", [] { return KHOP_BUILD_ID; });
   bind_base(m);
   bind_graph(m);
   bind_sample(m);
   bind_features(m);
+  bind_gpu(m);
   bind_ops(m);
   bind_pipeline(m);
 }

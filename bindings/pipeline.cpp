@@ -27,6 +27,7 @@ void bind_pipeline(nb::module_& m) {
   nb::class_<BatchPlan>(m, "BatchPlan")
       .def_ro("seeds", &BatchPlan::seeds, nb::rv_policy::copy)
       .def_ro("input_ids", &BatchPlan::input_ids)
+      .def("to", &BatchPlan::to, "context"_a)
       .def_ro("padding", &BatchPlan::padding);
 
   nb::class_<Epoch>(m, "Epoch").def("plan", &Epoch::plan, "step"_a, ReleaseGil());

@@ -1,8 +1,10 @@
 """Neighbour sampling, feature loading and message passing for graph neural networks."""
 
 from khop import nn, ops
+from khop._access import access_probability
 from khop._block import Block, TypedBlock
 from khop._dataset import Dataset, open
+from khop._features import Features
 from khop._graph import Graph
 from khop._loader.batch import Batch
 from khop._loader.node import NodeLoader
@@ -13,11 +15,13 @@ __all__ = [
     "Batch",
     "Block",
     "Dataset",
+    "Features",
     "Graph",
     "NodeLoader",
     "Sample",
     "TypedBlock",
     "__version__",
+    "access_probability",
     "nn",
     "open",
     "ops",

@@ -1,6 +1,5 @@
 """Columns: tables with one row per node or edge, dense or sparse, and how rows are read."""
 
-import math
 import warnings
 from typing import Any, NamedTuple
 
@@ -8,8 +7,10 @@ import torch
 
 from khop._convert import as_tensor
 from khop._engine import C, context
+from khop._features import Features
+from khop._rows import FLOATS, engine_rows, from_engine_rows, with_contiguous_rows
 
-Column = torch.Tensor
+Column = torch.Tensor | Features
 
 
 class Rows(NamedTuple):
@@ -46,12 +47,11 @@ def sparse_matrix(
 
 def as_column(value: Any, name: str) -> Column:
     """Borrows the value. Only one whose rows are not contiguous is copied."""
+    if isinstance(value, Features):
+        return value
     if hasattr(value, "tocsr") or getattr(value, "layout", torch.strided) != torch.strided:
         return _as_sparse(value, name)
-    tensor = as_tensor(value, name)
-    if tensor.dim() == 0:
-        raise ValueError(f"{name} must have one row per node or edge, but is a single value")
-    return tensor if len(tensor) == 0 or tensor[0].is_contiguous() else tensor.contiguous()
+    return with_contiguous_rows(as_tensor(value, name), name)
 
 
 def _as_sparse(value: Any, name: str) -> Column:
@@ -69,25 +69,12 @@ def _as_sparse(value: Any, name: str) -> Column:
     return column
 
 
-def _as_byte_rows(tensor: torch.Tensor) -> torch.Tensor:
-    width = math.prod(tensor.shape[1:])
-    if tensor.numel() == 0:
-        return tensor.new_empty(len(tensor), width * tensor.itemsize, dtype=torch.uint8)
-    rows = tensor.detach().as_strided((len(tensor), width), (tensor.stride(0), 1))
-    return rows.view(torch.uint8)
-
-
-def _from_byte_rows(rows: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    shape = (len(rows), *like.shape[1:])
-    if rows.numel() == 0:
-        return rows.new_empty(shape, dtype=like.dtype)
-    return rows.view(-1).view(like.dtype).view(shape)
-
-
 def to_native(column: Column) -> C.Column:
+    if isinstance(column, Features):
+        return column._column(column._table())
     if not is_sparse(column):
-        return C.Column(C.Table(_as_byte_rows(column)))
-    native = C.Column(C.Table(_as_byte_rows(column.values())))
+        return C.Column(C.Table(engine_rows(column)))
+    native = C.Column(C.Table(engine_rows(column.values())))
     native.indptr, native.indices = column.crow_indices(), column.col_indices()
     return native
 
@@ -95,18 +82,30 @@ def to_native(column: Column) -> C.Column:
 def from_native(gathered: C.Column, column: Column) -> torch.Tensor:
     """Rows that the engine gathered from `column`, as a tensor."""
     if not is_sparse(column):
-        return _from_byte_rows(gathered.values.rows, column)
-    values = _from_byte_rows(gathered.values.rows, column.values())
+        return from_engine_rows(gathered.values.rows, column.dtype, column.shape[1:])
+    values = from_engine_rows(gathered.values.rows, column.dtype, ())
     return sparse_matrix(gathered.indptr, gathered.indices, values, column.shape[1])
 
 
-def engine_reads(column: Column) -> bool:
-    """False for a column that is being trained, whose rows autograd must gather."""
-    return not column.requires_grad
+def engine_reads(column: Column, device: torch.device) -> bool:
+    """False for a column that is elsewhere, or that autograd must gather since it is trained."""
+    return column.device == device and not column.requires_grad
 
 
 def take(rows: Rows) -> torch.Tensor:
-    column, ids = rows
-    if not engine_reads(column):
-        return column.index_select(0, ids)
-    return from_native(C.gather(context(), to_native(column), ids), column)
+    column, ids = rows.column, rows.ids.to(rows.column.device)
+    if isinstance(column, torch.Tensor) and column.requires_grad:
+        return column.index_select(0, ids).to(rows.device)
+    gathered = C.gather(context(column.device), to_native(column), ids)
+    return from_native(gathered, column).to(rows.device)
+
+
+def readable(x: torch.Tensor | Rows) -> torch.Tensor | Rows:
+    """Gathers `x`, unless the kernels can read it where it is."""
+    if not isinstance(x, Rows):
+        return x
+    column = x.column
+    in_place = engine_reads(column, x.device) and column.dtype in FLOATS and not is_sparse(column)
+    if in_place and not (isinstance(column, Features) and column._table().staged):
+        return x
+    return take(x)

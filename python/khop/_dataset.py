@@ -1,15 +1,20 @@
 """A graph together with its columns."""
 
+import copy
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import torch
+
 from khop import _storage
 from khop._columns import Column, as_column
-from khop._graph import Graph
+from khop._engine import C, context
+from khop._features import Features
+from khop._graph import Graph, check_graph
 from khop._ids import OriginalIds
 from khop._schema import Axis
 
@@ -20,7 +25,7 @@ class Dataset:
     Args:
         graph: The structure.
         nodes: Columns by name; for a typed graph, such dicts by node type. A column is a tensor
-            or NumPy array of any dtype, or a sparse matrix. It is borrowed, not copied.
+            or NumPy array of any dtype, a sparse matrix or a `Features` table. It is borrowed.
         edges: Likewise, with rows in the order of the edge list that built the graph.
         ids: What the nodes are called outside khop: integers or text, one for each node.
         metadata: Anything that JSON can hold, to be stored with the dataset.
@@ -35,8 +40,7 @@ class Dataset:
         ids: Any = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        if not isinstance(graph, Graph):
-            raise TypeError(f"graph must be a khop.Graph, not {type(graph).__name__}")
+        check_graph(graph)
         schema = graph._schema
         self._graph = graph
         self._node_columns = _checked(nodes, "nodes", schema.types, graph._node_counts)
@@ -48,6 +52,24 @@ class Dataset:
             )
         ]
         self.metadata: dict[str, Any] = json.loads(json.dumps(dict(metadata or {})))
+        for of_edges, owner, _, column in self._columns():
+            if isinstance(column, Features) and column._lacks_scores and not of_edges:
+                column._scores = _out_degrees(graph, owner)
+
+    def _columns(self) -> Iterator[tuple[bool, int, str, Column]]:
+        """Whether each column is of edges, its node type or relation, its name and itself."""
+        for of_edges, groups in ((False, self._node_columns), (True, self._edge_columns)):
+            for owner, columns in enumerate(groups):
+                for name, column in columns.items():
+                    yield of_edges, owner, name, column
+
+    def _with_graph(self, graph: Graph) -> "Dataset":
+        """A copy for the same nodes and edges, whose columns can be replaced."""
+        data = copy.copy(self)
+        data._graph = graph
+        data._node_columns = [dict(columns) for columns in self._node_columns]
+        data._edge_columns = [dict(columns) for columns in self._edge_columns]
+        return data
 
     @property
     def graph(self) -> Graph:
@@ -89,6 +111,14 @@ def open(path: str | os.PathLike[str]) -> Dataset:
     return Dataset(
         graph, types.pack(nodes), relations.pack(edges), ids=types.pack(ids), metadata=metadata
     )
+
+
+def _out_degrees(graph: Graph, node_type: int) -> torch.Tensor:
+    degrees = torch.zeros(graph._node_counts[node_type], dtype=torch.int64)
+    for relation, (source, _) in enumerate(graph._schema.endpoints):
+        if source == node_type:
+            degrees += C.out_degrees(context(), graph._native, relation)
+    return degrees
 
 
 def _read_only(axis: Axis[Any], columns: list[dict[str, Column]]) -> Mapping[Any, Any]:

@@ -30,8 +30,23 @@ CPU = torch.device("cpu")
 POOLED_BYTES = 1 << 20  # torch's own allocator serves smaller tensors as well
 
 
-def context() -> C.Context:
-    return C.Context(torch.get_num_threads())
+def context(device: torch.device = CPU, record: list[torch.Tensor] | None = None) -> C.Context:
+    """On a GPU: torch's current stream and its allocators. `record` collects what is allocated."""
+    if device.type == "cpu":
+        return C.Context(torch.get_num_threads())
+
+    def allocate(size: int) -> torch.Tensor:
+        memory = torch.empty(size, dtype=torch.uint8, device=device)
+        if record is not None:
+            record.append(memory)
+        return memory
+
+    stream = torch.cuda.current_stream(device).cuda_stream
+    return C.Context(torch.get_num_threads(), device.index, stream, allocate, _allocate_pinned)
+
+
+def _allocate_pinned(size: int) -> torch.Tensor:
+    return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
 
 
 def empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

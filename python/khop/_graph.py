@@ -6,9 +6,10 @@ from typing import Any
 
 import torch
 
+from khop import _gpu
 from khop._block import Adjacency, Block, TypedBlock
 from khop._convert import as_int, as_int64, as_integers, as_weights
-from khop._engine import C, context
+from khop._engine import CPU, C, context
 from khop._schema import PLAIN, RelationKey, Schema
 
 MAX_NODES = 2**31 - 1
@@ -28,6 +29,12 @@ class Graph:
     # The engine's arrays by name. A relation's "weights" are the user's, in order of edge id.
     _node_arrays: list[Arrays]
     _edge_arrays: list[Arrays]
+
+    # A graph on a GPU keeps its host arrays, which checks, saving and link sampling read.
+    _device = CPU
+    _pinned = False
+    _gpu_arrays: list[Arrays]  # by relation, of a graph in GPU memory
+    _residents: dict[torch.device, C.ResidentGraph]
 
     def __init__(self) -> None:
         raise TypeError("build a graph with Graph.from_edges or Graph.from_csc")
@@ -136,14 +143,7 @@ class Graph:
         cls, schema: Schema, counts: list[int], node_arrays: list[Arrays], edge_arrays: list[Arrays]
     ) -> "Graph":
         """A graph on the arrays of an earlier one, which are checked and used in place."""
-        types = _native_types(schema, counts)
-        for node_type, arrays in zip(types, node_arrays, strict=True):
-            if "times" in arrays:
-                node_type.times = arrays["times"]
-        relations = [C.Relation(*ends) for ends in schema.endpoints]
-        for relation, arrays in zip(relations, edge_arrays, strict=True):
-            for name in arrays.keys() & RELATION_ARRAYS:
-                setattr(relation, name, arrays[name])
+        types, relations = _native_parts(schema, counts, node_arrays, edge_arrays)
         native = C.Graph.adopt(context(), types, relations)
         return cls._assemble(schema, native, node_arrays, edge_arrays)
 
@@ -154,10 +154,62 @@ class Graph:
         graph = object.__new__(cls)
         graph._schema, graph._native, graph._types = schema, native, native.types
         graph._node_arrays, graph._edge_arrays = node_arrays, edge_arrays
+        graph._residents = {}
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph._adopt, (self._schema, self._node_counts, self._node_arrays, self._edge_arrays)
+        arrays = (self._schema, self._node_counts, self._node_arrays, self._edge_arrays)
+        return _restore, (arrays, self._device, self._pinned)
+
+    def _on_host(self) -> "Graph":
+        return self._assemble(self._schema, self._native, self._node_arrays, self._edge_arrays)
+
+    def to(self, device: Any) -> "Graph":
+        """The graph in the memory of `device`, where it is then sampled."""
+        target = _gpu.usable_device(device)
+        if target == self._device and not self._pinned:
+            return self
+        graph = self._on_host()
+        if target == CPU:
+            return graph
+        groups = [
+            {name: array for name, array in arrays.items() if name != "weights"}
+            for arrays in (*self._node_arrays, *self._edge_arrays)
+        ]
+        size = sum(array.nbytes for arrays in groups for array in arrays.values())
+        if size > (free := _gpu.free_bytes(target)):
+            raise MemoryError(
+                f"the graph takes {_gpu.size_text(size)}, but {target} has "
+                f"{_gpu.size_text(free)} free; use graph.pin() to sample it from host memory"
+            )
+        moved = [{name: array.to(target) for name, array in arrays.items()} for arrays in groups]
+        graph._device, graph._gpu_arrays = target, moved[len(self._types) :]
+        parts = _native_parts(
+            self._schema, self._node_counts, moved[: len(self._types)], graph._gpu_arrays
+        )
+        graph._residents[target] = C.ResidentGraph(self._native, *parts)
+        return graph
+
+    def pin(self) -> "Graph":
+        """The graph in page-locked host memory, which any GPU samples in place.
+
+        The memory is locked on first use, so this does not start CUDA.
+        """
+        graph = self._on_host()
+        graph._device, graph._pinned = torch.device("cuda"), True
+        return graph
+
+    @property
+    def device(self) -> torch.device:
+        """Where samples are made. For a pinned graph it is "cuda", meaning the current GPU."""
+        return self._device
+
+    def _resident(self, device: torch.device) -> C.ResidentGraph:
+        if device not in self._residents:
+            if not self._pinned:
+                raise ValueError(f"the graph is on {self._device}, but is used on {device}")
+            self._residents[device] = C.pin(context(device), self._native)
+        return self._residents[device]
 
     @property
     def node_types(self) -> list[str] | None:
@@ -189,6 +241,13 @@ class Graph:
         """How many edges point at each node: a tensor, or a dict by relation."""
         return self._schema.relations.pack([a["indptr"].diff() for a in self._edge_arrays])
 
+    def out_degrees(self) -> Any:
+        """How many edges leave each node: a tensor, or a dict by relation."""
+        relations = self._schema.relations
+        return relations.pack(
+            [C.out_degrees(context(), self._native, r) for r in range(len(relations))]
+        )
+
     def __repr__(self) -> str:
         return f"Graph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
@@ -208,6 +267,7 @@ class Graph:
     def _block(self) -> Block | TypedBlock:
         """The whole graph as a block, in which every node is a source and a destination."""
         counts = self._node_counts
+        groups = self._edge_arrays if self._pinned or self._device == CPU else self._gpu_arrays
         blocks = [
             Block(
                 Adjacency(
@@ -218,9 +278,33 @@ class Graph:
                 ),
                 same_type=src == dst,
             )
-            for arrays, (src, dst) in zip(self._edge_arrays, self._schema.endpoints, strict=True)
+            for arrays, (src, dst) in zip(groups, self._schema.endpoints, strict=True)
         ]
         return TypedBlock(self._schema, blocks, counts, counts) if self._schema.typed else blocks[0]
+
+
+def check_graph(graph: Any) -> None:
+    if not isinstance(graph, Graph):
+        raise TypeError(f"graph must be a khop.Graph, not {type(graph).__name__}")
+
+
+def _restore(arrays: tuple[Any, ...], device: torch.device, pinned: bool) -> Graph:
+    graph = Graph._adopt(*arrays)
+    return graph.pin() if pinned else graph.to(device)
+
+
+def _native_parts(
+    schema: Schema, counts: list[int], node_arrays: list[Arrays], edge_arrays: list[Arrays]
+) -> tuple[list[C.NodeType], list[C.Relation]]:
+    types = _native_types(schema, counts)
+    for node_type, arrays in zip(types, node_arrays, strict=True):
+        if "times" in arrays:
+            node_type.times = arrays["times"]
+    relations = [C.Relation(*ends) for ends in schema.endpoints]
+    for relation, arrays in zip(relations, edge_arrays, strict=True):
+        for name in arrays.keys() & RELATION_ARRAYS:
+            setattr(relation, name, arrays[name])
+    return types, relations
 
 
 def as_pairs(value: Any, name: str) -> torch.Tensor:

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
+from khop import _gpu
 from khop._block import Adjacency, Block, TypedBlock
 from khop._convert import as_random_seed
 from khop._engine import C, context
-from khop._graph import Graph
+from khop._graph import Graph, check_graph
 from khop._options import Options, node_seeds
 
 
@@ -27,14 +28,12 @@ class _EligibleDegrees:
     def of(self, relation: int) -> torch.Tensor:
         if relation not in self.known:
             t = self.graph._schema.endpoints[relation][1]
-            self.known[relation] = C.eligible_degrees(
-                context(),
-                self.graph._native,
-                relation,
-                self.options,
-                self.seeds,
-                self.nodes[t],
-                self.roots[t],
+            nodes, device = self.nodes[t], self.nodes[t].device
+            asked = (relation, self.options, self.seeds, nodes, self.roots[t])
+            self.known[relation] = (
+                self.graph._resident(device).eligible_degrees(context(device), *asked)
+                if nodes.is_cuda
+                else C.eligible_degrees(context(), self.graph._native, *asked)
             )
         return self.known[relation]
 
@@ -147,8 +146,7 @@ def sample(
         inclusive: Make the seed's own time eligible too.
         temporal: "uniform" draws among the eligible edges; "last" takes the latest.
     """
-    if not isinstance(graph, Graph):
-        raise TypeError(f"graph must be a khop.Graph, not {type(graph).__name__}")
+    check_graph(graph)
     asked = Options(
         replace, weighted, disjoint, induced, resample, exclude, window, inclusive, temporal
     )
@@ -156,4 +154,11 @@ def sample(
     start = node_seeds(graph, seeds, seed_time)
     start.excluded = asked.excluded(graph)
     start.random_seed = as_random_seed(random_seed)
-    return Sample(graph, options, start, C.sample(graph._native, options, start))
+    if graph.device.type == "cpu":
+        return Sample(graph, options, start, C.sample(graph._native, options, start))
+    device = _gpu.usable_device(graph.device)
+    for value in graph._schema.types.unpack(seeds, "seeds"):
+        if graph._pinned and isinstance(value, torch.Tensor) and value.is_cuda:
+            device = _gpu.usable_device(value.device)
+    pending = C.PendingSample(context(device), graph._resident(device), options, start)
+    return Sample(graph, options, start, pending.finish(context(device)))

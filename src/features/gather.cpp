@@ -17,6 +17,14 @@ TableView view_of(const Table& table, const Array<Offset>& ids) {
   return view;
 }
 
+void count_hits(const Context& context, const Table& table, const Array<Offset>& ids) {
+  if (table.hits.empty()) return;
+  require(table.hits.size() == std::ssize(table.shards) + 1, "a table needs one count per tier");
+  if (context.device.is_cuda())
+    return cuda::count_hits(context, view_of(table, ids), ids.size(), table.hits);
+  cpu::count_hits(view_of(table, ids), ids.size(), table.hits);
+}
+
 void check_row_ids(const Context& context, const std::string& argument, const Array<Offset>& ids,
                    Offset rows) {
   const Offset bad =
@@ -48,13 +56,23 @@ void gather(const Context& context, const Table& table, const Array<Offset>& ids
   require(out.dtype == dtype || (size_of(dtype) == 2 && out.dtype == DType::float32),
           "gather: only 16-bit floats convert, and only to float32");
   if (out.empty()) return;
+  require(ids.device() == context.device && out.device == context.device, "gather: the ids are on ",
+          ids.device().name(), " and the output on ", out.device.name(), " instead of ",
+          context.device.name());
+  count_hits(context, table, ids);
+  if (context.device.is_cuda()) return cuda::gather(context, table, ids, out);
+  require(!table.rows.device.is_cuda(), "gather: the table is on a GPU, but the ids are not");
   cpu::gather(context, table, ids, out);
 }
 
 Column gather(const Context& context, const Column& column, const Array<Offset>& ids) {
-  if (!column.indptr.empty()) return cpu::gather_sparse(context, column, ids);
+  if (!column.indptr.empty()) {
+    require(!context.device.is_cuda(), "gather: sparse columns are gathered on the host");
+    return cpu::gather_sparse(context, column, ids);
+  }
   const Matrix& rows = column.values.rows;
-  const Matrix out = context.allocate(rows.dtype, ids.size(), rows.columns);
+  const Matrix out =
+      context.allocate(column.widen ? DType::float32 : rows.dtype, ids.size(), rows.columns);
   gather(context, column.values, ids, out);
   return {{out}};
 }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <array>
-
 #include "khop/features/gather.h"
 
 namespace khop {
@@ -12,7 +10,7 @@ struct TableView {
   Offset stride = 0;
   const Offset* ids = nullptr;
   const NodeId* slots = nullptr;
-  std::array<const std::byte*, kMaxShards> shards = {};
+  const std::byte* shards[kMaxShards] = {};  // NOLINT(modernize-avoid-c-arrays)
   Offset shard_stride = 0;
   int num_shards = 0;
 
@@ -30,5 +28,8 @@ struct TableView {
 };
 
 TableView view_of(const Table& table, const Array<Offset>& ids);
+
+// Adds the reads of `ids` to the table's counts, if it has any.
+void count_hits(const Context& context, const Table& table, const Array<Offset>& ids);
 
 }  // namespace khop

@@ -30,6 +30,8 @@ class Checker {
     require(rows >= adjacency_.num_sources, operation_, ": x has ", rows, " rows for ",
             adjacency_.num_sources, " sources");
     if (!x.ids.empty()) check_device("ids", x.ids.device());
+    require(!x.table.staged, operation_, ": a staged table must be gathered first");
+    if (!x.table.rows.empty()) check_device("x", x.table.rows.device);
   }
 
   void check_heads(Offset heads, Offset columns, Offset source_columns) const {
@@ -54,7 +56,7 @@ class Checker {
 
 Adjacency transpose(const Context& context, const Adjacency& adjacency) {
   const Checker checker("transpose", context, adjacency);
-  return cpu::transpose(context, adjacency);
+  return (context.device.is_cuda() ? cuda::transpose : cpu::transpose)(context, adjacency);
 }
 
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
@@ -72,7 +74,8 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
     checker.check_matrix("source_scale", how.source_scale, adjacency.num_sources, sums);
   }
   if (out.empty()) return;
-  cpu::aggregate(context, adjacency, x, how, out);
+  count_hits(context, x.table, x.ids);
+  (context.device.is_cuda() ? cuda::aggregate : cpu::aggregate)(context, adjacency, x, how, out);
 }
 
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
@@ -85,7 +88,7 @@ void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRo
   checker.check_matrix("out", out, adjacency.num_edges(), sums);
   if (out.empty()) return;
   checker.check_heads(out.columns, y.columns, x.table.rows.columns);
-  cpu::edge_dot(context, adjacency, x, y, out);
+  (context.device.is_cuda() ? cuda::edge_dot : cpu::edge_dot)(context, adjacency, x, y, out);
 }
 
 }  // namespace khop

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/cuda/runtime.h"
 #include "base/random.h"
 #include "khop/base/error.h"
 
@@ -55,6 +56,12 @@ Offset Schedule::batches(Offset items) const {
   require(batch_size > 0, "batch_size is ", batch_size, ", but must be positive");
   require(rank >= 0 && rank < world_size, "rank ", rank, " is not one of ", world_size);
   return drop_last ? items / batch_size : ceil_div(items, batch_size);
+}
+
+BatchPlan BatchPlan::to(const Context& context) const {
+  BatchPlan moved = *this;
+  for (auto& ids : moved.input_ids) ids = cuda::upload(context, ids);
+  return moved;
 }
 
 Epoch::Epoch(const Schedule& schedule, const std::vector<Offset>& sizes)

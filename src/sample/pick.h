@@ -138,16 +138,26 @@ KHOP_HOST_DEVICE inline Rng node_rng(const DrawRule& rule, Offset node, Offset r
                          static_cast<std::uint64_t>(node));
 }
 
+KHOP_HOST_DEVICE inline bool takes_all(const DrawRule& rule, Offset eligible) {
+  return rule.fanout < 0 || (!rule.replace && rule.fanout >= eligible);
+}
+
+// Whether `pick` takes the last positions of the range in order, which needs no work per node.
+KHOP_HOST_DEVICE inline bool takes_tail(const DrawRule& rule, const Candidates& list,
+                                        Offset eligible) {
+  return rule.is_dense(list) && (rule.latest || takes_all(rule, eligible));
+}
+
 // Writes the positions of rule.count_drawn(eligible) edges to `picks`.
 KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, Offset eligible,
                                   Rng rng, Offset* picks, Offset* scratch) {
   const Offset count = rule.count_drawn(eligible);
   if (count == 0) return;
-  const bool takes_all = rule.fanout < 0 || (!rule.replace && count == eligible);
-  if (rule.weighted && !rule.is_filtered(list) && !takes_all) {
+  const bool all = takes_all(rule, eligible);
+  if (rule.weighted && !rule.is_filtered(list) && !all) {
     return pick_by_weight(rule, list, rng, count, picks);
   }
-  if (rule.weighted && !takes_all) return pick_by_weight_filtered(rule, list, rng, count, picks);
+  if (rule.weighted && !all) return pick_by_weight_filtered(rule, list, rng, count, picks);
 
   const bool dense = rule.is_dense(list);
   if (!dense && !rule.is_filtered(list)) {  // jump from one positive weight to the next
@@ -158,7 +168,7 @@ KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, 
   }
   // Ranks among the eligible edges, which in a dense list are positions but for the base.
   const Offset base = dense ? list.first : 0;
-  if (takes_all || rule.latest) {
+  if (all || rule.latest) {
     for (Offset i = 0; i < count; ++i) picks[i] = base + eligible - count + i;
   } else if (rule.replace) {
     for (Offset i = 0; i < count; ++i) picks[i] = base + rng.below(eligible, i);

@@ -4,8 +4,9 @@ if(NOT GTest_FOUND)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(khop_tests ${sources})
-target_include_directories(khop_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
+# The engine, with emulated_gpu.cpp in place of CUDA.
+add_executable(khop_tests ${sources} ${khop_objects_without_runtime})
+target_include_directories(khop_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(khop_tests PRIVATE ${khop_warnings} -O1)
-target_link_libraries(khop_tests PRIVATE khop::khop GTest::gtest_main)
+target_link_libraries(khop_tests PRIVATE Threads::Threads GTest::gtest_main)
 add_test(NAME khop_tests COMMAND khop_tests)

@@ -5,6 +5,7 @@
 
 #include "base/floats.h"
 #include "cases.h"
+#include "emulated_gpu.h"
 #include "khop/ops/ops.h"
 
 namespace khop::test {
@@ -55,6 +56,21 @@ inline Adjacency random_adjacency(Random& random, bool hubs) {
   const Matrix indices =
       random.one_in(2) ? Matrix(random.array(edges, 30)) : random.array<NodeId>(edges, 30);
   return {Array<Offset>(indptr), indices, Array<Offset>(ids), 30};
+}
+
+inline Adjacency on_gpu(const Adjacency& edges) {
+  return {on_gpu(edges.indptr), on_gpu(edges.indices), on_gpu(edges.edge_ids), edges.num_sources};
+}
+
+// Expects two functions to write the same values, the first on the CPU and the second on the GPU.
+template <class OnCpu, class OnGpu>
+void expect_same(DType dtype, Offset rows, Offset columns, const OnCpu& on_cpu,
+                 const OnGpu& on_gpu) {
+  const Matrix expected = Context{}.allocate(dtype, rows, columns);
+  const Matrix found = gpu_context().allocate(dtype, rows, columns);
+  on_cpu(expected);
+  on_gpu(found);
+  EXPECT_EQ(values_of(found), values_of(expected));
 }
 
 // Calls visit(edge id, source, destination) for each edge.

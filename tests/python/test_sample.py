@@ -9,7 +9,7 @@ from reference import check_sample, random_case
 from support import assert_frequencies, edges, fields, random_graph, star
 
 
-@pytest.mark.parametrize("group", range(10))
+@pytest.mark.parametrize("group", [pytest.param(0, marks=pytest.mark.memcheck), *range(1, 10)])
 def test_random_options_on_random_graphs_match_the_plain_reference(place, group):
     for seed in range(60 * group, 60 * group + 60):
         case = random_case(seed)

@@ -24,6 +24,7 @@ def plain_spmm(pairs, x, reduce, weight, rows):
 
 @pytest.mark.parametrize("reduce", ["sum", "mean"])
 @pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.memcheck
 def test_values_and_gradients_match_plain_torch(kernel_device, reduce, weighted):
     pairs, graph = uneven_graph()
     for width in (1, 5, 100, 300):

@@ -18,6 +18,10 @@ struct Table {
   std::vector<Matrix> shards = {};
   // Rows read from each shard and then from `rows`, where the kernels run. Empty if not counted.
   Array<Offset> hits = {};
+  // Whether `rows` is host memory that a GPU cannot read. The host then copies what is needed into
+  // staging buffers, and has its own copy of `slots`.
+  bool staged = false;
+  Array<NodeId> host_slots = {};
 };
 
 // A table with one row per node or edge. A sparse one is in CSR form: `values` has a row for each
@@ -26,6 +30,7 @@ struct Column {
   Table values;
   Array<Offset> indptr = {};  // empty if dense
   Array<Offset> indices = {};
+  bool widen = false;  // gather a dense 16-bit table to float32
 };
 
 // Throws an IndexError that begins with `argument` unless every id is below `rows`.

@@ -26,6 +26,9 @@ struct BatchPlan {
   Seeds seeds;
   std::vector<Array<Offset>> input_ids;  // [input]: which of its items the batch holds
   bool padding = false;                  // a repeat that only evens out the ranks' steps
+
+  // With what a trainer reads copied to the context's GPU. The seeds stay on the host.
+  BatchPlan to(const Context& context) const;
 };
 
 class Epoch {

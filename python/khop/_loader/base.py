@@ -1,17 +1,20 @@
 """What the loaders share: epochs, background work and resuming."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 
+from khop import _gpu
 from khop._columns import Column, engine_reads, from_native, to_native
 from khop._convert import as_flag, as_int, as_random_seed
 from khop._dataset import Dataset
-from khop._engine import C
+from khop._engine import CPU, C, context
 from khop._graph import Graph
 from khop._loader.batch import Batch
+from khop._loader.gpu import prepare_ahead
+from khop._loader.placement import Placed, device_of, place
 from khop._options import Options
 
 
@@ -20,6 +23,7 @@ class Fetch(NamedTuple):
     owner: int
     name: str
     column: Column
+    native: C.Column
 
 
 class Cursor:
@@ -44,6 +48,7 @@ class Loader:
         shuffle: bool,
         drop_last: bool,
         random_seed: int | None,
+        device: Any,
         fetch: Iterable[str] | None,
         sample_options: dict[str, Any],
     ) -> None:
@@ -58,9 +63,34 @@ class Loader:
         self._batch_size = as_int(batch_size, "batch_size", least=1)
         self._shuffle = as_flag(shuffle, "shuffle")
         self._drop_last = as_flag(drop_last, "drop_last")
-        self._fetches = _fetches(self._data, fetch)
+        self._fetch_names = _fetch_names(self._data, fetch)
+        found = device_of(self._data)
+        self._device = _gpu.usable_device(found if device is None else device)
+        if self._device == CPU != found:
+            raise ValueError(f"device is cpu, but the graph or a column is placed on {found}")
+        self._placed: Placed | None = None
         self._cursor = Cursor(as_random_seed(random_seed), 0, 0)
         self._begun = False  # whether a pass has taken the cursor
+
+    def _place(self, seeds: list[torch.Tensor]) -> None:
+        """Readies the data on a GPU, caching what batches that start from `seeds` will read."""
+        if self._device == CPU:
+            return
+        graph, options = self._data.graph._native, self._options
+        start = C.Seeds(seeds)
+        if options.timed:
+            start.times = torch.zeros(sum(map(len, seeds)), dtype=torch.int64)
+        self._placed = place(
+            self._data,
+            self._device,
+            lambda: C.access_probability(context(), graph, options, start, self._batch_size),
+        )
+        self._data = self._placed.data
+
+    @property
+    def placement(self) -> str:
+        """Where the graph and the columns are kept, in words."""
+        return "cpu" if self._placed is None else self._placed.description
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
         raise NotImplementedError
@@ -81,26 +111,52 @@ class Loader:
         return self._batches(self._cursor)
 
     def _batches(self, cursor: Cursor) -> Iterator[Batch]:
-        fetches = [fetch for fetch in self._fetches if engine_reads(fetch.column)]
-        recipe = C.BatchRecipe(
-            self._data.graph._native,
-            self._options,
-            self._epoch(self._schedule(cursor)),
-            [C.Fetch(f.of_edges, f.owner, to_native(f.column)) for f in fetches],
-        )
-        steps, process = len(self), None
-        while cursor.step < steps:
+        fetches = [
+            Fetch(of_edges, owner, name, column, to_native(column))
+            for of_edges, owner, name, column in self._data._columns()
+            if name in self._fetch_names and engine_reads(column, self._device)
+        ]
+        make = self._on_host if self._device == CPU else self._on_gpu
+        steps = range(cursor.step, len(self))
+        for batch in make(self._epoch(self._schedule(cursor)), steps, fetches):
+            cursor.step += 1
+            yield batch
+
+    def _on_host(self, epoch: C.Epoch, steps: range, fetches: list[Fetch]) -> Iterator[Batch]:
+        native = [C.Fetch(fetch.of_edges, fetch.owner, fetch.native) for fetch in fetches]
+        recipe = C.BatchRecipe(self._data.graph._native, self._options, epoch, native)
+        process = None
+        for step in steps:
             if process != os.getpid():  # a forked child has none of its parent's threads
                 process = os.getpid()
-                pipeline = C.Pipeline(recipe, cursor.step, torch.get_num_threads())
-            yield self._deliver(pipeline.next(), fetches, cursor)
+                pipeline = C.Pipeline(recipe, step, torch.get_num_threads())
+            made = pipeline.next()
+            yield self._batch(made.plan, made.sample, fetches, made.columns)
 
-    def _deliver(self, made: C.Batch, fetches: list[Fetch], cursor: Cursor) -> Batch:
-        batch = Batch(self._data, self._options, made.plan, made.sample)
-        for fetch, rows in zip(fetches, made.columns, strict=True):
+    def _on_gpu(self, epoch: C.Epoch, steps: range, fetches: list[Fetch]) -> Iterator[Batch]:
+        graph = self._data.graph._resident(self._device)
+
+        def start(scratch: C.Context, step: int) -> Callable[[C.Context], Batch]:
+            plan = epoch.plan(step)
+            pending = C.PendingSample(scratch, graph, self._options, plan.seeds)
+
+            def finish(output: C.Context) -> Batch:
+                drawn = pending.finish(output)
+                ids = [[part.ids for part in parts] for parts in (drawn.nodes, drawn.edges)]
+                rows = [C.gather(output, f.native, ids[f.of_edges][f.owner]) for f in fetches]
+                return self._batch(plan.to(output), drawn, fetches, rows)
+
+            return finish
+
+        return prepare_ahead(self._device, steps, start)
+
+    def _batch(
+        self, plan: C.BatchPlan, drawn: C.Sample, fetches: list[Fetch], gathered: list[C.Column]
+    ) -> Batch:
+        batch = Batch(self._data, self._options, plan, drawn)
+        for fetch, rows in zip(fetches, gathered, strict=True):
             columns = batch.edges if fetch.of_edges else batch.nodes
             columns._gathered[fetch.owner, fetch.name] = from_native(rows, fetch.column)
-        cursor.step += 1
         return batch
 
     def _shape(self) -> dict[str, int]:
@@ -141,17 +197,9 @@ class Loader:
         return f"{type(self).__name__}({len(self)} batches of {self._batch_size})"
 
 
-def _fetches(data: Dataset, names: Iterable[str] | None) -> list[Fetch]:
-    every = [
-        Fetch(of_edges, owner, name, column)
-        for of_edges, groups in ((False, data._node_columns), (True, data._edge_columns))
-        for owner, columns in enumerate(groups)
-        for name, column in columns.items()
-    ]
-    if names is None:
-        return every
-    wanted = {names} if isinstance(names, str) else set(names)
-    known = sorted({fetch.name for fetch in every})
-    for name in wanted.difference(known):
-        raise ValueError(f"fetch names the column {name!r}, but the dataset has {known}")
-    return [fetch for fetch in every if fetch.name in wanted]
+def _fetch_names(data: Dataset, names: Iterable[str] | None) -> set[str]:
+    known = {name for _, _, name, _ in data._columns()}
+    wanted = known if names is None else {names} if isinstance(names, str) else set(names)
+    for name in wanted - known:
+        raise ValueError(f"fetch names the column {name!r}, but the dataset has {sorted(known)}")
+    return wanted

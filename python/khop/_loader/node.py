@@ -21,6 +21,8 @@ class NodeLoader(Loader):
         shuffle: Put the seeds in a new order each epoch.
         drop_last: Leave out a last batch that is not full.
         random_seed: Fixes every epoch. None takes one from torch's generator.
+        device: Where batches are made and delivered; by default, where the graph or a column was
+            put. On a GPU, whatever is not placed yet is placed by free memory: see `placement`.
         fetch: The columns to gather ahead (default: all). Others are gathered on first use, and
             khop's models read an ungathered "x" straight from its table.
         seed_time: A time for each seed.
@@ -37,6 +39,7 @@ class NodeLoader(Loader):
         shuffle: bool = False,
         drop_last: bool = False,
         random_seed: int | None = None,
+        device: Any = None,
         fetch: Iterable[str] | None = None,
         seed_time: Any = None,
         **sample_options: Any,
@@ -49,12 +52,14 @@ class NodeLoader(Loader):
             shuffle=shuffle,
             drop_last=drop_last,
             random_seed=random_seed,
+            device=device,
             fetch=fetch,
             sample_options=sample_options,
         )
         self._seeds = node_seeds(self._data.graph, seeds, seed_time)
         self._seeds.excluded = self._excluded
         self._num_items = sum(map(len, self._seeds.ids))
+        self._place(self._seeds.ids)
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
         return C.node_epoch(schedule, self._seeds)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.autograd.function import once_differentiable
 
 from khop._block import Adjacency
-from khop._columns import Rows, is_sparse, take
+from khop._columns import Rows, is_sparse, sparse_matrix, take
 from khop._engine import POOLED_BYTES, C, context, empty
 from khop.ops._aggregate import aggregate
 from khop.ops._kernels import Source, row_major
@@ -86,4 +86,8 @@ def first_rows(x: Source, count: int) -> Source:
         return x
     if isinstance(x, Rows):
         return Rows(x.column, x.ids[:count])
-    return Rows(x, torch.arange(count, device=x.device)) if is_sparse(x) else x[:count]
+    if not is_sparse(x):
+        return x[:count]
+    indptr = x.crow_indices()[: count + 1]
+    stored = int(indptr[-1])
+    return sparse_matrix(indptr, x.col_indices()[:stored], x.values()[:stored], x.shape[1])

@@ -6,7 +6,7 @@ import torch
 from torch.autograd.function import once_differentiable
 
 from khop._block import Adjacency, Block
-from khop._columns import Rows, is_sparse
+from khop._columns import is_sparse, readable
 from khop._convert import as_choice, as_int
 from khop._engine import empty
 from khop._graph import Graph
@@ -63,7 +63,8 @@ class SAGEConv(torch.nn.Module):
         if x.shape[1:] != (self.in_channels,):
             raise ValueError(f"SAGEConv: x has shape {list(x.shape)}, not [n, {self.in_channels}]")
         adjacency, mean, bias = block._adjacency, self.aggr == "mean", self.lin_l.bias
-        if is_sparse(x.column if isinstance(x, Rows) else x):
+        x = readable(x)
+        if is_sparse(x):
             out = aggregate(adjacency, linear(x, self.lin_l.weight), mean=mean)
             out = out + linear(first_rows(x, block.num_dst_nodes), self.lin_r.weight)
             out = out if bias is None else out + bias

@@ -3,7 +3,7 @@
 import torch
 
 from khop._block import Adjacency
-from khop._columns import Rows
+from khop._columns import Rows, to_native
 from khop._engine import C, context, empty
 
 Source = torch.Tensor | Rows
@@ -24,7 +24,7 @@ def _factors(matrix: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor | 
 
 def _source(x: Source) -> C.SourceRows:
     if isinstance(x, Rows):
-        return C.SourceRows(C.Table(x.column), x.ids)
+        return C.SourceRows(to_native(x.column).values, x.ids)
     return C.SourceRows(C.Table(row_major(x)), None)
 
 
@@ -34,7 +34,9 @@ def _native(adjacency: Adjacency, transposed: bool) -> C.Adjacency:
     # Kept on the tensor, which lives as long as its block or graph.
     cache = adjacency.indices.__dict__
     if "_khop_transposed" not in cache:
-        cache["_khop_transposed"] = C.transpose(context(), C.Adjacency(*adjacency))
+        cache["_khop_transposed"] = C.transpose(
+            context(adjacency.indptr.device), C.Adjacency(*adjacency)
+        )
     native: C.Adjacency = cache["_khop_transposed"]
     return native
 
@@ -49,7 +51,9 @@ def aggregate_into(
     transposed: bool = False,
 ) -> torch.Tensor:
     factors = _factors(weights, x.dtype), _factors(source_scale, x.dtype)
-    C.aggregate(context(), _native(adjacency, transposed), _source(x), *factors, mean, out)
+    C.aggregate(
+        context(out.device), _native(adjacency, transposed), _source(x), *factors, mean, out
+    )
     return out
 
 
@@ -69,13 +73,13 @@ def aggregate(
 
 def edge_dot(adjacency: Adjacency, x: Source, y: torch.Tensor, heads: int) -> torch.Tensor:
     out = empty(adjacency.num_edges, heads, sum_dtype(x.dtype), x.device)
-    C.edge_dot(context(), _native(adjacency, False), _source(x), row_major(y), out)
+    C.edge_dot(context(out.device), _native(adjacency, False), _source(x), row_major(y), out)
     return out
 
 
 def copy_into(out: torch.Tensor, x: Source) -> None:
     """Fills `out` with the first rows of `x`."""
     if isinstance(x, Rows):
-        C.gather_into(context(), C.Table(x.column), x.ids[: len(out)], out)
+        C.gather_into(context(out.device), to_native(x.column).values, x.ids[: len(out)], out)
     else:
         out.copy_(x[: len(out)])

@@ -8,9 +8,8 @@ import torch
 from khop._block import Block, TypedBlock
 from khop._convert import as_choice
 from khop._graph import Graph
+from khop._rows import FLOATS
 from khop.ops._aggregate import aggregate
-
-FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 def as_block(graph: Any, operation: str) -> Block:

@@ -1,3 +1,4 @@
+#include <array>
 #include <cstring>
 
 #include "base/parallel.h"
@@ -44,6 +45,12 @@ void gather(const Context& context, const Table& table, const Array<Offset>& ids
       }
     }
   });
+}
+
+void count_hits(const TableView& table, Offset count, const Array<Offset>& hits) {
+  std::array<Offset, kMaxShards + 1> counts{};
+  for (Offset i = 0; i < count; ++i) ++counts[table.tier(i)];
+  for (Offset tier = 0; tier < hits.size(); ++tier) std::atomic_ref(hits[tier]) += counts[tier];
 }
 
 Column gather_sparse(const Context& context, const Column& column, const Array<Offset>& ids) {

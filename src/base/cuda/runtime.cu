@@ -1,0 +1,149 @@
+// runtime.h on CUDA.
+#include <dlfcn.h>
+
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "base/cuda/api.cuh"
+#include "base/cuda/runtime.h"
+#include "khop/base/error.h"
+
+namespace khop::cuda {
+namespace {
+
+// Null without a driver. The library is found at run time, so that khop loads without one.
+template <class Function>
+Function* driver_function(const char* name) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  return driver != nullptr ? reinterpret_cast<Function*>(dlsym(driver, name)) : nullptr;
+}
+
+// Runs one of CUB's algorithms, which is called once to size its scratch and once to work.
+template <class Algorithm>
+void run_cub(const Context& context, const char* name, const Algorithm& algorithm) {
+  const OnDevice on_device(context.device);
+  std::size_t bytes = 0;
+  check(algorithm(nullptr, bytes), name);
+  const auto scratch = context.allocate<std::uint8_t>(static_cast<Offset>(bytes) + 1);
+  check(algorithm(scratch.data(), bytes), name);
+}
+
+bool is_page_locked(const void* address) {
+  cudaPointerAttributes attributes{};
+  KHOP_CUDA_CHECK(cudaPointerGetAttributes(&attributes, address));
+  return attributes.type == cudaMemoryTypeHost;
+}
+
+// Whether one allocation or registration that someone else made holds the whole range.
+bool is_locked_already(void* start, Offset bytes) {
+  using RangeOf = int(unsigned long long*, std::size_t*, unsigned long long);
+  static RangeOf* const range_of = driver_function<RangeOf>("cuMemGetAddressRange_v2");
+  if (!is_page_locked(start)) return false;
+  void* address = nullptr;
+  KHOP_CUDA_CHECK(cudaHostGetDevicePointer(&address, start, 0));
+  const auto first = reinterpret_cast<unsigned long long>(address);
+  unsigned long long base = 0;
+  std::size_t size = 0;
+  return range_of != nullptr && range_of(&base, &size, first) == 0 && first + bytes <= base + size;
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  fail<CudaError>("CUDA failed in ", call, ": ", cudaGetErrorString(status), " (",
+                  cudaGetErrorName(status), "); `khop doctor` checks the set-up");
+}
+
+OnDevice::OnDevice(Device device) {
+  static auto* const get_current = driver_function<int(void**)>("cuCtxGetCurrent");
+  if (get_current == nullptr || get_current(&previous_) != 0) previous_ = nullptr;
+  KHOP_CUDA_CHECK(cudaSetDevice(device.cuda_index));
+}
+
+OnDevice::~OnDevice() {
+  static auto* const set_current = driver_function<int(void*)>("cuCtxSetCurrent");
+  if (set_current != nullptr) set_current(previous_);
+}
+
+void copy(const Context& context, void* to, const void* from, Offset bytes) {
+  if (bytes == 0) return;
+  const OnDevice on_device(context.device);
+  KHOP_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(context)));
+}
+
+void fill(const Context& context, void* to, int byte, Offset bytes) {
+  if (bytes == 0) return;
+  const OnDevice on_device(context.device);
+  KHOP_CUDA_CHECK(cudaMemsetAsync(to, byte, bytes, stream_of(context)));
+}
+
+void exclusive_sum(const Context& context, const Array<Offset>& values) {
+  if (values.empty()) return;
+  run_cub(context, "cub::DeviceScan::ExclusiveSum", [&](void* scratch, std::size_t& bytes) {
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, values.data(), values.data(),
+                                         values.size(), stream_of(context));
+  });
+}
+
+void sort_pairs(const Context& context, Array<NodeId>& keys, Array<Offset>& values, int bits) {
+  if (keys.empty() || bits == 0) return;
+  const auto sorted_keys = context.allocate<NodeId>(keys.size());
+  const auto sorted_values = context.allocate<Offset>(keys.size());
+  run_cub(context, "cub::DeviceRadixSort::SortPairs", [&](void* scratch, std::size_t& bytes) {
+    return cub::DeviceRadixSort::SortPairs(
+        scratch, bytes, reinterpret_cast<const std::uint32_t*>(keys.data()),
+        reinterpret_cast<std::uint32_t*>(sorted_keys.data()), values.data(), sorted_values.data(),
+        keys.size(), 0, bits, stream_of(context));
+  });
+  keys = sorted_keys;
+  values = sorted_values;
+}
+
+std::function<void()> record_event(const Context& context) {
+  const OnDevice on_device(context.device);
+  cudaEvent_t event = nullptr;
+  KHOP_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  const Device device = context.device;
+  const Owner owner(event,
+                    [device](cudaEvent_t held) { release_on(device, cudaEventDestroy, held); });
+  KHOP_CUDA_CHECK(cudaEventRecord(event, stream_of(context)));
+  return [owner, event, device] {
+    const OnDevice waiting_on(device);
+    KHOP_CUDA_CHECK(cudaEventSynchronize(event));
+  };
+}
+
+Owner allocate_pinned(const Context& context, Offset bytes) {
+  if (bytes == 0) return {};
+  const OnDevice on_device(context.device);
+  void* start = nullptr;
+  KHOP_CUDA_CHECK(cudaHostAlloc(&start, bytes, cudaHostAllocPortable | cudaHostAllocMapped));
+  return {start, [device = context.device](void* held) {
+            release_after_work(device, cudaFreeHost, held);
+          }};
+}
+
+Owner lock_pages(const Context& context, void* start, Offset bytes) {
+  const OnDevice on_device(context.device);
+  Owner lock;
+  if (!is_locked_already(start, bytes)) {
+    // One call for the whole range, since a copy that spans two registrations can fail. A read-only
+    // lock works on read-only maps and does not copy private ones, but not every system has it.
+    constexpr unsigned kFlags = cudaHostRegisterPortable | cudaHostRegisterMapped;
+    if (cudaHostRegister(start, bytes, kFlags | cudaHostRegisterReadOnly) != cudaSuccess) {
+      cudaGetLastError();
+      KHOP_CUDA_CHECK(cudaHostRegister(start, bytes, kFlags));
+    }
+    lock = {start, [device = context.device](void* held) {
+              release_after_work(device, cudaHostUnregister, held);
+            }};
+  }
+  void* address = nullptr;
+  KHOP_CUDA_CHECK(cudaHostGetDevicePointer(&address, start, 0));
+  // The deleter carries the lock, and gives the result an owner even where there is none.
+  return {address, [lock](void*) mutable { lock.reset(); }};
+}
+
+}  // namespace khop::cuda

@@ -1,0 +1,86 @@
+// The calls that the GPU pipelines make. runtime.cu implements them with CUDA, absent.cpp with an
+// error, and the tests on host threads. Work is queued on the context's stream.
+#pragma once
+
+#include <functional>
+
+#include "khop/base/gpu.h"
+
+namespace khop::cuda {
+
+void copy(const Context& context, void* to, const void* from, Offset bytes);
+void fill(const Context& context, void* to, int byte, Offset bytes);
+// In place: each element becomes the sum of those before it.
+void exclusive_sum(const Context& context, const Array<Offset>& values);
+// Stable, into new arrays. The keys are below 2^bits.
+void sort_pairs(const Context& context, Array<NodeId>& keys, Array<Offset>& values, int bits);
+
+// Returns a function that waits until the work queued so far is done.
+std::function<void()> record_event(const Context& context);
+
+// Page-locked host memory.
+Owner allocate_pinned(const Context& context, Offset bytes);
+// Locks a range until the result dies. It points at the range's address on the GPU.
+Owner lock_pages(const Context& context, void* start, Offset bytes);
+
+// What a launch does where nvcc did not compile it.
+void run_on_host(const Context& context, Offset size, const std::function<void(Offset)>& body);
+
+template <class T>
+Array<T> pinned_array(const Context& context, Offset size) {
+  const Offset bytes = checked_bytes(size, sizeof(T));
+  Owner owner =
+      context.pinned_allocator ? context.pinned_allocator(bytes) : allocate_pinned(context, bytes);
+  return {owner, static_cast<T*>(owner.get()), size};
+}
+
+// Keeps host memory alive while queued work may use it.
+class InFlight {
+ public:
+  explicit InFlight(Context context) : context_(std::move(context)) {}
+  InFlight(const InFlight&) = delete;
+  InFlight& operator=(const InFlight&) = delete;
+  ~InFlight() {
+    try {
+      if (!held_.empty()) wait();
+    } catch (const CudaError&) {  // the context is lost, and its work with it
+    }
+  }
+
+  template <class T>
+  Array<T> pinned(Offset size) {
+    auto array = pinned_array<T>(context_, size);
+    held_.push_back(array.owner());
+    wait_ = nullptr;
+    return array;
+  }
+  // A copy on the host, valid after `wait`.
+  template <class T>
+  Array<T> download(const Array<T>& array) {
+    auto host = pinned<T>(array.size());
+    copy(context_, host.data(), array.data(), array.bytes());
+    return host;
+  }
+  // Makes `wait` ignore work that is queued later.
+  void mark() { wait_ = record_event(context_); }
+  void wait() {
+    if (!wait_) mark();
+    wait_();
+    held_.clear();
+  }
+
+ private:
+  Context context_;
+  std::vector<Owner> held_;
+  std::function<void()> wait_;
+};
+
+// A copy on the GPU. CUDA has read pageable memory by the time that this returns.
+template <class T>
+Array<T> upload(const Context& context, const Array<T>& host) {
+  auto array = context.allocate<T>(host.size());
+  copy(context, array.data(), host.data(), host.bytes());
+  return array;
+}
+
+}  // namespace khop::cuda

@@ -1,0 +1,127 @@
+// Neighbouring threads copy neighbouring pieces of a row, 16 bytes each where alignment allows,
+// from whichever tier holds it.
+#include <array>
+#include <cstring>
+
+#include "base/cuda/launch.h"
+#include "base/floats.h"
+#include "base/parallel.h"
+#include "features/back_ends.h"
+
+namespace khop::cuda {
+namespace {
+
+constexpr Offset kStagingBytes = Offset{32} << 20;
+constexpr Offset kCountingThreads = 8192;
+
+template <class From, class To, int Count>
+struct CopyRows {
+  TableView table;
+  std::byte* out;
+  Offset stride;
+  Offset lanes;
+
+  KHOP_HOST_DEVICE void operator()(Offset i) const {
+    const RowAndLane at(i, lanes);
+    const auto from = reinterpret_cast<const Pack<From, Count>*>(table.row(at.row))[at.lane];
+    Pack<To, Count> to;
+    for (int k = 0; k < Count; ++k) to.at[k] = static_cast<To>(from.at[k]);
+    reinterpret_cast<Pack<To, Count>*>(out + at.row * stride)[at.lane] = to;
+  }
+};
+
+// Copies rows of `bytes`, in the largest packs that `alignment` allows.
+template <class From, class To, int Count>
+void copy_rows(const Context& context, const TableView& table, Offset bytes, Offset alignment,
+               const Matrix& out) {
+  constexpr Offset kBytes = sizeof(Pack<From, Count>);
+  if constexpr (Count > 1) {
+    if (bytes % kBytes != 0 || alignment < kBytes ||
+        alignment_of(out) < Offset{alignof(Pack<To, Count>)}) {
+      return copy_rows<From, To, Count / 2>(context, table, bytes, alignment, out);
+    }
+  }
+  launch(context, "gather", out.rows * (bytes / kBytes),
+         CopyRows<From, To, Count>{table, out.data, out.stride, bytes / kBytes});
+}
+
+void gather_readable(const Context& context, const Table& table, const Array<Offset>& ids,
+                     const Matrix& out) {
+  const TableView view = view_of(table, ids);
+  const Offset bytes = table.rows.row_bytes();
+  const Offset alignment = alignment_of(table);
+  if (out.dtype != table.rows.dtype) {
+    const bool half = table.rows.dtype == DType::float16;
+    (half ? copy_rows<Float16, float, 8> : copy_rows<BFloat16, float, 8>)(context, view, bytes,
+                                                                          alignment, out);
+  } else if ((bytes | alignment | alignment_of(out)) % 4 == 0) {
+    copy_rows<std::uint32_t, std::uint32_t, 4>(context, view, bytes, alignment, out);
+  } else {
+    copy_rows<std::uint8_t, std::uint8_t, 2>(context, view, bytes, alignment, out);
+  }
+}
+
+// The host copies the uncached rows into one buffer while the GPU reads the other.
+void gather_staged(const Context& context, const Table& table, const Array<Offset>& ids,
+                   const Matrix& out) {
+  std::array<InFlight, 2> buffers{InFlight(context), InFlight(context)};
+  const auto host_ids = buffers[0].download(ids);
+  buffers[0].wait();
+  const Offset bytes = table.rows.row_bytes();
+  const Offset step = ceil_div(kStagingBytes, bytes);
+  for (Offset first = 0; first < ids.size(); first += step) {
+    InFlight& buffer = buffers[first / step % 2];
+    if (first >= 2 * step) buffer.wait();
+    const Offset count = std::min(step, ids.size() - first);
+    // A table of this piece alone. The places of its cached rows are left unwritten and unread.
+    Table piece{table.rows, buffer.pinned<NodeId>(count), table.shards};
+    piece.rows.data =
+        reinterpret_cast<std::byte*>(buffer.pinned<std::uint8_t>(count * bytes).data());
+    piece.rows.stride = bytes;
+    parallel_for(context, count, 256, [&](Offset from, Offset to) {
+      for (Offset i = from; i < to; ++i) {
+        const Offset id = host_ids[first + i];
+        piece.slots[i] = table.host_slots.empty() ? -1 : table.host_slots[id];
+        if (piece.slots[i] < 0)
+          std::memcpy(piece.rows.row<void>(i), table.rows.row<void>(id), bytes);
+      }
+    });
+    piece.slots = upload(context, piece.slots);
+    Matrix part = out;
+    part.data = out.row<std::byte>(first);
+    part.rows = count;
+    gather_readable(context, piece, {}, part);
+    buffer.mark();
+  }
+}
+
+}  // namespace
+
+Offset alignment_of(const Table& table) {
+  Offset alignment = alignment_of(table.rows);
+  for (const Matrix& shard : table.shards) alignment = std::min(alignment, alignment_of(shard));
+  return alignment;
+}
+
+void gather(const Context& context, const Table& table, const Array<Offset>& ids,
+            const Matrix& out) {
+  if (table.staged) return gather_staged(context, table, ids, out);
+  require(table.rows.device == context.device, "gather: the table is on ", table.rows.device.name(),
+          " instead of ", context.device.name());
+  gather_readable(context, table, ids, out);
+}
+
+void count_hits(const Context& context, const TableView& table, Offset count,
+                const Array<Offset>& hits) {
+  Offset* totals = hits.data();
+  const Offset threads = std::min(count, Offset{kCountingThreads});
+  launch(context, "count_hits", threads * hits.size(), [=] KHOP_HOST_DEVICE(Offset i) {
+    const RowAndLane tier(i, threads);
+    Offset found = 0;
+    for (Offset row = tier.lane; row < count; row += threads)
+      found += table.tier(row) == tier.row ? 1 : 0;
+    if (found > 0) AtomicRef<Offset>(totals[tier.row]).fetch_add(found, kRelaxed);
+  });
+}
+
+}  // namespace khop::cuda

@@ -1,0 +1,169 @@
+// The GPU pipelines, compiled for the host, against the CPU back end.
+#include "khop/sample/gpu.h"
+
+#include "emulated_gpu.h"
+#include "khop/features/plan.h"
+#include "op_cases.h"
+
+namespace khop::test {
+namespace {
+
+class Gpu : public testing::Test {
+  void SetUp() override { emulated_gpu() = {}; }
+
+ protected:
+  const Context gpu = gpu_context();
+};
+
+TEST_F(Gpu, SamplesHaveTheSameBitsAsOnTheCpuAndWaitOnceForFiniteFanouts) {
+  for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const SampleCase c = random_case(seed);
+    const ResidentGraph graph = pin(gpu, c.graph);
+    emulated_gpu().waits = 0;
+    const Sample found = PendingSample(gpu, graph, c.options, c.seeds).finish(gpu);
+    expect_equal(found, sample(c.graph, c.options, c.seeds));
+    bool finite = true;
+    for (const auto& fanouts : c.options.fanouts)
+      finite &= std::count(fanouts.begin(), fanouts.end(), -1) == 0;
+    EXPECT_TRUE(!finite || emulated_gpu().waits == 1);
+
+    const SampledNodes& nodes = found.nodes[c.edges[0].destination_type];
+    EXPECT_EQ(
+        values_of(eligible_degrees(gpu, graph, 0, c.options, c.seeds, nodes.ids, nodes.roots)),
+        values_of(eligible_degrees({}, c.graph, 0, c.options, c.seeds, nodes.ids, nodes.roots)));
+  }
+}
+
+TEST_F(Gpu, AGraphWhoseLockFailsPartWayIsCopiedAndStillSamples) {
+  Random random(0);
+  const Offset nodes = 140000;
+  const Graph graph = Graph::build({}, {{"", nodes}},
+                                   {{.sources = random.array(2 * nodes, nodes),
+                                     .destinations = random.array(2 * nodes, nodes)}});
+  emulated_gpu().lock_limit = graph.relations()[0].indices.bytes();
+  const SampleOptions options{{{3, 3}}};
+  const Seeds seeds{{random.array(200, nodes)}};
+  {
+    const ResidentGraph pinned = pin(gpu, graph);
+    EXPECT_EQ(emulated_gpu().locked_bytes, emulated_gpu().lock_limit);
+    expect_equal(PendingSample(gpu, pinned, options, seeds).finish(gpu),
+                 sample(graph, options, seeds));
+  }
+  EXPECT_EQ(emulated_gpu().locked_bytes, 0);
+}
+
+TEST_F(Gpu, LocksAreSharedAndNeverEmpty) {
+  const auto memory = zeroed_array<float>(100);
+  Matrix whole = register_host(gpu, memory.slice(0, 80));
+  Matrix part = register_host(gpu, memory.slice(10, 20));
+  EXPECT_THROW(register_host(gpu, memory.slice(70, 90)), CudaError);
+  EXPECT_NO_THROW(register_host(gpu, memory.slice(90, 90)));
+  whole = {};
+  EXPECT_EQ(emulated_gpu().locked_bytes, 320);
+  EXPECT_EQ(part.row<float>(0), &memory[10]);
+  part = {};
+  EXPECT_EQ(emulated_gpu().locked_bytes, 0);
+}
+
+// A table whose cached rows are wrong in `rows`, so that reading the wrong tier shows.
+Table tiered(Random& random, const Matrix& rows, Offset rows_per_shard, int shards, bool staged) {
+  const CachePlan plan = plan_cache(random.array<double>(rows.rows, 9), rows_per_shard, shards);
+  Table table{
+      matrix_of(rows.dtype, rows.rows, rows.columns,
+                [&](Offset i, Offset j) { return plan.slots[i] < 0 ? element(rows, i, j) : 99; }),
+      on_gpu(plan.slots),
+      {},
+      on_gpu(zeroed_array<Offset>(shards + 1)),
+      staged,
+      plan.slots};
+  if (!staged) table.rows = on_gpu(table.rows);
+  for (const auto& ids : plan.rows)
+    table.shards.push_back(gather({}, Column{{rows}}, ids).values.rows);
+  return table;
+}
+
+TEST_F(Gpu, GatherReadsEveryTierAtEveryAlignmentAndCountsHits) {
+  Random random(1);
+  for (int round = 0; round < 200; ++round) {
+    const DType dtype = kFloatTypes[round % 4];
+    const Matrix rows = random_matrix(random, dtype, 40, random.among({1, 2, 3, 4, 8, 12, 25}));
+    const Table table =
+        tiered(random, rows, random.among({0, 1, 7, 40, 80}), 1 + round % 3, random.one_in(2));
+    const auto ids = random.array(60, 40);
+    const Matrix out =
+        gpu.allocate(random.one_in(2) ? dtype : accumulator_of(dtype), 60, rows.columns);
+    gather(gpu, table, on_gpu(ids), out);
+    ASSERT_EQ(values_of(out), values_of(gather({}, Column{{rows}}, ids).values.rows));
+    std::vector<Offset> hits(table.hits.size());
+    for (const Offset id : ids)
+      ++hits[table.slots[id] < 0 ? table.shards.size() : table.slots[id] % table.shards.size()];
+    ASSERT_EQ(values_of(table.hits), hits);
+  }
+}
+
+TEST_F(Gpu, AStagedGatherSpansSeveralBuffers) {
+  Random random(2);
+  Matrix rows = zeroed_array<std::uint8_t>(Offset{4} << 20);
+  rows.rows = 4;
+  rows.columns = rows.stride = 1 << 20;
+  for (Offset i = 0; i < 4; ++i) rows.row<std::uint8_t>(i)[77] = i;
+  const auto ids = random.array(65, 4);
+  const Matrix out = gather(gpu, Column{{.rows = rows, .staged = true}}, on_gpu(ids)).values.rows;
+  for (Offset i = 0; i < ids.size(); ++i) EXPECT_EQ(out.row<std::uint8_t>(i)[77], ids[i]);
+}
+
+TEST_F(Gpu, SumsDotsAndTransposesEqualTheCpus) {
+  Random random(3);
+  for (int round = 0; round < 64; ++round) {
+    SCOPED_TRACE(round);
+    const DType dtype = kFloatTypes[round % 4];
+    const DType wide = accumulator_of(dtype);
+    const Offset width = random.among({1, 3, 4, 8});
+    const Offset heads = random.among({1, 2});
+    const Adjacency edges = random_adjacency(random, round % 3 == 0);
+    const Matrix rows = random_matrix(random, dtype, 50, random.one_in(2) ? width : heads * width);
+    const SourceRows x{{rows}, random.array(30, 50)};
+    const SourceRows gpu_x{tiered(random, rows, 10, 2, false), on_gpu(x.ids)};
+    const Aggregation how{random_matrix(random, wide, edges.num_edges(), heads),
+                          random_matrix(random, wide, 30, 1)};
+    const Matrix y = random_matrix(random, random.one_in(2) ? dtype : wide, 24, heads * width);
+
+    expect_same(
+        y.dtype, 24, y.columns, [&](const Matrix& out) { aggregate({}, edges, x, how, out); },
+        [&](const Matrix& out) {
+          aggregate(gpu, on_gpu(edges), gpu_x, {on_gpu(how.edge_weights), on_gpu(how.source_scale)},
+                    out);
+        });
+    expect_same(
+        wide, edges.num_edges(), heads, [&](const Matrix& out) { edge_dot({}, edges, x, y, out); },
+        [&](const Matrix& out) { edge_dot(gpu, on_gpu(edges), gpu_x, on_gpu(y), out); });
+
+    std::array<std::vector<std::array<Offset, 3>>, 2> lists;
+    for_each_edge(transpose({}, edges), [&](Offset e, Offset d, Offset s) {
+      lists[0].push_back({e, d, s});
+    });
+    for_each_edge(transpose(gpu, on_gpu(edges)), [&](Offset e, Offset d, Offset s) {
+      lists[1].push_back({e, d, s});
+    });
+    EXPECT_EQ(lists[0], lists[1]);
+  }
+}
+
+TEST_F(Gpu, AMeanDividesByTheDegree) {
+  const Adjacency edges{Array(std::vector<Offset>{0, 0, 1024}), zeroed_array<NodeId>(1024), {}, 1};
+  const Matrix out = gpu.allocate(DType::float32, 2, 1);
+  aggregate(gpu, on_gpu(edges), {{on_gpu(Array<float>(std::vector{3.0F}))}}, {.mean = true}, out);
+  EXPECT_EQ(values_of(out), (std::vector<double>{0, 3}));
+}
+
+TEST_F(Gpu, MemoryOnTheWrongDeviceIsRefusedBeforeAnyLaunch) {
+  Random random(4);
+  const Matrix x = random_matrix(random, DType::float32, 30, 2);
+  const Matrix out = gpu.allocate(DType::float32, 24, 2);
+  EXPECT_THROW(aggregate(gpu, on_gpu(random_adjacency(random, false)), {{x}}, {}, out), ValueError);
+  EXPECT_THROW(gather(gpu, Table{x}, on_gpu(random.array(24, 30)), out), ValueError);
+}
+
+}  // namespace
+}  // namespace khop::test
