@@ -9,6 +9,7 @@ from khop._graph import Graph
 from khop._loader.batch import Batch
 from khop._loader.node import NodeLoader
 from khop._sample import Sample, sample
+from khop._tables.api import import_tables
 from khop._version import __version__
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "TypedBlock",
     "__version__",
     "access_probability",
+    "import_tables",
     "nn",
     "open",
     "ops",

@@ -1,0 +1,134 @@
+"""A scratch DuckDB database with bounded memory, and the quoting of users' text for it."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from khop._engine import C
+
+Array = npt.NDArray[Any]
+
+_SLICE_VALUES = 1 << 22
+_MOST_THREADS = 4  # each thread needs its own share of the memory limit
+
+
+def literal(text: str) -> str:
+    """`text` as an SQL constant. Users' column names never enter a query: columns are c0, c1..."""
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def literals(texts: Sequence[str]) -> str:
+    return ", ".join(map(literal, texts))
+
+
+class Database:
+    """Tables made here keep their order, so that `rowid` is a row's position."""
+
+    def __init__(self, connection: Any, folder: Path) -> None:
+        self._connection, self._folder = connection, folder
+        self._numbers = itertools.count()
+
+    def run(self, query: str) -> list[Any]:
+        return list(self._connection.execute(query).fetchall())
+
+    def row(self, query: str) -> Any:
+        return self.run(query)[0]
+
+    def value(self, query: str) -> Any:
+        return self.row(query)[0]
+
+    def create(self, query: str) -> str:
+        name = f"table{next(self._numbers)}"
+        self.run(f"CREATE TABLE {name} AS {query}")
+        return name
+
+    def register(self, frame: Any) -> str:
+        name = f"frame{next(self._numbers)}"
+        self._connection.register(name, frame)
+        return name
+
+    def arrays(self, query: str) -> list[Array]:
+        return list(self._connection.execute(query).fetchnumpy().values())
+
+    def slices(self, table: str, columns: Sequence[str]) -> Iterator[list[Array]]:
+        """The values of some expressions over a table, in order, a bounded number at a time."""
+        step = max(_SLICE_VALUES // len(columns), 1)
+        selected = ", ".join(f"{column} AS v{i}" for i, column in enumerate(columns))
+        for start in range(0, self.value(f"SELECT count(*) FROM {table}"), step):
+            rows = f"rowid >= {start} AND rowid < {start + step}"
+            yield self.arrays(f"SELECT {selected} FROM {table} WHERE {rows}")
+
+    def spool(self, pieces: Iterator[Array], dtype: torch.dtype) -> torch.Tensor:
+        """The pieces end to end, as a flat tensor that is mapped from a scratch file."""
+        path = self._folder / f"array{next(self._numbers)}"
+        numpy_dtype = torch.empty(0, dtype=dtype).numpy().dtype
+        with path.open("wb") as file:
+            for piece in pieces:
+                file.write(np.ascontiguousarray(piece, numpy_dtype).reshape(-1).data)
+        if path.stat().st_size == 0:
+            return torch.empty(0, dtype=dtype)
+        return C.map_file(os.fsencode(path)).view(dtype)
+
+    def vector(self, table: str, columns: Sequence[str], dtype: torch.dtype) -> torch.Tensor:
+        """Each column's values after the previous column's."""
+        return self.spool((part[0] for c in columns for part in self.slices(table, [c])), dtype)
+
+    def matrix(self, table: str, columns: Sequence[str]) -> torch.Tensor:
+        """One float32 row for each of the table's, with NaN for NULL."""
+        floats = [f"coalesce(CAST({column} AS FLOAT), CAST('nan' AS FLOAT))" for column in columns]
+        rows = (np.stack(part, axis=1) for part in self.slices(table, floats))
+        return self.spool(rows, torch.float32).view(-1, len(columns))
+
+
+def connect(path: str = ":memory:", **settings: Any) -> Any:
+    import duckdb  # slow to load, and only commands that handle tables need it
+
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    connection = duckdb.connect(path, config={**offline, **settings})
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+@contextlib.contextmanager
+def plain_errors(subject: str) -> Iterator[None]:
+    """Turns DuckDB's errors, which go on to advise on its own options, into one line."""
+    import duckdb
+
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        cause = str(error).splitlines()[0]
+        raise MemoryError(f"{subject}: {cause}; raise --memory, or free some disk") from error
+    except duckdb.Error as error:
+        if "state machine" in str(error):
+            cause = "its lines end in different ways, or text follows a closing quote"
+        else:
+            lines = str(error).split("\nPossible")[0].split("\nLINE")[0].splitlines()
+            cause = "; ".join(line[:200] for line in lines[:4] if line.strip())
+        kind = OSError if isinstance(error, duckdb.OperationalError) else ValueError
+        raise kind(f"{subject}: {cause.removeprefix('Invalid Input Error: ')}") from error
+    except RuntimeError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from error
+        raise
+
+
+@contextlib.contextmanager
+def scratch_database(folder: Path, memory: int) -> Iterator[Database]:
+    with plain_errors("the import failed"):
+        connection = connect(
+            str(folder / "tables.duckdb"),
+            memory_limit=f"{memory}B",
+            threads=min(torch.get_num_threads(), _MOST_THREADS),
+        )
+        with contextlib.closing(connection):
+            connection.execute("SET TimeZone = 'UTC'")
+            yield Database(connection, folder)
+    (folder / "tables.duckdb").unlink()

@@ -1,0 +1,5 @@
+"""The `khop` command."""
+
+from khop.cli._app import main
+
+__all__ = ["main"]

@@ -1,0 +1,5 @@
+import sys
+
+from khop.cli import main
+
+sys.exit(main())

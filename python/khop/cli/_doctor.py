@@ -1,0 +1,101 @@
+"""`khop doctor`."""
+
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import torch
+import typer
+
+import khop
+from khop._engine import C
+
+_PACKAGES = ("torch", "numpy", "scipy", "duckdb", "safetensors", "matplotlib", "typer", "rich")
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+_NODES = 200
+
+
+def doctor() -> None:
+    """Show versions and hardware, and check that khop works here."""
+    for name, value in _facts().items():
+        print(f"{name:<12} {value}")
+    failed = False
+    for name, check in _CHECKS.items():
+        try:
+            check()
+            print(f"{name:<12} ok")
+        except Exception as error:  # a broken installation can raise anything
+            failed = True
+            print(f"{name:<12} FAILED: {' '.join(str(error).split())}")
+    raise typer.Exit(int(failed))
+
+
+def _facts() -> dict[str, str]:
+    return {
+        "khop": khop.__version__,
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{name: _version(name) for name in _PACKAGES},
+        "threads": f"{torch.get_num_threads()} (cores available: {len(os.sched_getaffinity(0))})",
+        "SIMD": f"{C.simd_level()} (available: {', '.join(C.simd_levels())})",
+        "huge pages": _huge_pages(),
+    }
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "not installed"
+
+
+def _huge_pages() -> str:
+    mode = re.search(r"\[(\w+)\]", _HUGE_PAGES.read_text()) if _HUGE_PAGES.exists() else None
+    if mode and mode[1] != "never":
+        return f"on ({mode[1]})"
+    return "off; large graphs sample faster with transparent huge pages set to madvise"
+
+
+def _example() -> tuple[torch.Tensor, torch.Tensor]:
+    generator = torch.Generator().manual_seed(0)
+    edges = torch.randint(_NODES, (2, 10 * _NODES), generator=generator)
+    return edges, torch.randn(_NODES, 37, generator=generator)
+
+
+def _check_loading() -> None:
+    edges, x = _example()
+    data = khop.Dataset(khop.Graph.from_edges(edges, _NODES), {"x": x})
+    degrees = torch.bincount(edges[1], minlength=_NODES)
+    for batch in khop.NodeLoader(data, torch.arange(_NODES), [4], batch_size=64, random_seed=0):
+        drawn = torch.bincount(batch.edge_index[1], minlength=batch.batch_size)
+        torch.testing.assert_close(drawn, degrees[batch.input_id].clamp(max=4))
+        torch.testing.assert_close(batch.n_id[batch.edge_index], edges[:, batch.e_id])
+        torch.testing.assert_close(batch.x, x[batch.n_id])
+
+
+def _check_aggregation() -> None:
+    edges, x = _example()
+    x.requires_grad_()
+    found = khop.ops.spmm(khop.Graph.from_edges(edges, _NODES), x)
+    expected = torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
+    gradients = [torch.autograd.grad(out, x, x.detach()) for out in (found, expected)]
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def _check_import() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "edges.csv")
+        table.write_text("source,target\na,b\nc,b\n")
+        data = khop.import_tables(Path(folder, "dataset"), table, source="source", target="target")
+        torch.testing.assert_close(data.graph.in_degrees(), torch.tensor([0, 2, 0]))
+
+
+_CHECKS: dict[str, Callable[[], None]] = {
+    "loading": _check_loading,
+    "aggregation": _check_aggregation,
+    "import": _check_import,
+}

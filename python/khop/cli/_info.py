@@ -1,0 +1,143 @@
+"""`khop info`."""
+
+import json
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import typer
+from rich.filesize import decimal
+
+import khop
+from khop._columns import is_sparse
+from khop._training.settings import Settings
+from khop.cli._summary import contents, describe_contents, relation_name
+
+_QUANTILES = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
+_MOST_PLOTTED = 10
+
+
+def info(
+    dataset: Annotated[Path, typer.Argument(help="A dataset's folder.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the degrees, as .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Describe a dataset: its sizes, its degrees and the memory to train on it."""
+    data = khop.open(dataset)
+    facts = contents(data)
+    _add_structure(data.graph, facts)
+    facts["memory"] = _memory(data)
+    if plot is not None:
+        _draw(plot, data.graph, facts)
+    print(json.dumps(facts, indent=1) if as_json else f"{dataset}: " + "\n".join(_describe(facts)))
+
+
+def _add_structure(graph: khop.Graph, facts: dict[str, Any]) -> None:
+    counts, endpoints = graph._node_counts, graph._schema.endpoints
+    touched = [torch.zeros(count, dtype=torch.bool) for count in counts]
+    reversed_keys = {tuple(entry["reverse_of"] or ()) for entry in facts["relations"]}
+    for entry, arrays, (source, target) in zip(
+        facts["relations"], graph._edge_arrays, endpoints, strict=True
+    ):
+        incoming = arrays["indptr"].diff()
+        outgoing = torch.bincount(arrays["indices"], minlength=counts[source])
+        touched[source] |= outgoing > 0
+        touched[target] |= incoming > 0
+        entry["in_degree"], entry["out_degree"] = _quantiles(incoming), _quantiles(outgoing)
+        if entry["reverse_of"] or entry["key"] in reversed_keys:
+            entry["missing_reverse"] = False
+        elif source == target:  # equal degrees do not prove symmetry, but unequal ones refute it
+            entry["missing_reverse"] = not torch.equal(incoming, outgoing)
+        else:
+            entry["missing_reverse"] = (target, source) not in endpoints
+    for entry, mask in zip(facts["node_types"], touched, strict=True):
+        entry["isolated"] = len(mask) - int(mask.sum())
+
+
+def _quantiles(degrees: torch.Tensor) -> dict[str, int]:
+    values = degrees.numpy() if len(degrees) else np.zeros(1)
+    found = np.quantile(values, list(_QUANTILES.values()), method="inverted_cdf")
+    return dict(zip(_QUANTILES, map(int, found), strict=True))
+
+
+def _memory(data: khop.Dataset) -> dict[str, int]:
+    """Bytes that are mapped, and an estimate of a default training step from one real sample."""
+    graph, settings = data.graph, Settings()
+    labelled = ["y" in columns for columns in data._node_columns]
+    seeds = [
+        torch.arange(0, count, max(count // settings.batch_size, 1))[: settings.batch_size]
+        if has_labels or not any(labelled)
+        else torch.arange(0)
+        for count, has_labels in zip(graph._node_counts, labelled, strict=True)
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about missing reverse relations, which are listed anyway
+        drawn = khop.sample(graph, graph._schema.types.pack(seeds), settings.fanouts, random_seed=0)
+    # A batch holds an id for each node and three for each edge; each thread makes two ahead.
+    step = 8 * (sum(map(len, drawn._node_ids)) + 3 * sum(map(len, drawn._edge_ids)))
+    step *= 2 * torch.get_num_threads() + 1
+    mapped = 0
+    for columns, count, hops in zip(
+        data._node_columns, graph._node_counts, drawn._nodes_per_hop, strict=True
+    ):
+        for column in columns.values():
+            sparse = is_sparse(column)
+            mapped += (
+                column.values().nbytes + 8 * (column._nnz() + count) if sparse else column.nbytes
+            )
+        x = columns.get("x")
+        width = count if x is None else x.shape[-1]
+        # Two weight matrices, each with a gradient, Adam's two moments and the best epoch's copy.
+        step += 2 * 5 * 4 * width * settings.hidden
+        step += 4 * 4 * sum(hops) * settings.hidden  # activations and their gradients
+        if x is not None and not is_sparse(x):
+            step += 4 * sum(hops) * width
+    return {"graph_bytes": graph.nbytes, "column_bytes": mapped, "training_bytes": step}
+
+
+def _describe(facts: dict[str, Any]) -> list[str]:
+    lines = [*describe_contents(facts), "", f"Degrees ({', '.join(_QUANTILES)})"]
+    for entry in facts["relations"]:
+        ins, outs = (", ".join(map(str, entry[k].values())) for k in ("in_degree", "out_degree"))
+        lines.append(f"  {relation_name(entry['key'])}: in {ins}; out {outs}")
+    isolated = (
+        f"{entry['isolated']:,} {entry['name'] or ''}".strip() for entry in facts["node_types"]
+    )
+    lines.append(f"Isolated nodes: {', '.join(isolated)}")
+    if one_way := [relation_name(e["key"]) for e in facts["relations"] if e["missing_reverse"]]:
+        lines.append(
+            f"No reverse for {', '.join(one_way)}: messages pass from source to target only; "
+            "import with --undirected, or reverse = true in a schema, for both ways"
+        )
+    if facts["time_unit"]:
+        lines.append(f"Times: {facts['time_unit']}")
+    graph, columns, training = map(decimal, facts["memory"].values())
+    lines.append(f"Memory: {graph} of graph and {columns} of columns, mapped from disk")
+    lines.append(f"  and about {training} for a default training step, beside PyTorch itself")
+    return lines
+
+
+def _draw(path: Path, graph: khop.Graph, facts: dict[str, Any]) -> None:
+    from matplotlib.figure import Figure  # slow to load
+
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    relations = zip(facts["relations"], graph._edge_arrays, strict=True)
+    largest = sorted(relations, key=lambda pair: -pair[0]["num_edges"])[:_MOST_PLOTTED]
+    for entry, arrays in largest:
+        degrees, counts = np.unique(arrays["indptr"].diff().numpy(), return_counts=True)
+        at_least = counts[::-1].cumsum()[::-1]
+        name = relation_name(entry["key"]).replace("$", r"\$")  # or it would be set as a formula
+        axes.plot(degrees[degrees > 0], at_least[degrees > 0], marker=".", label=name)
+    if facts["num_edges"]:
+        axes.set(xscale="log", yscale="log")
+    which = f" of the {len(largest)} largest relations" * (len(largest) < len(facts["relations"]))
+    axes.set(title=f"In-degrees{which}", xlabel="degree", ylabel="nodes with at least this degree")
+    axes.grid(alpha=0.3)
+    if graph.relations:
+        axes.legend(fontsize="small")
+    figure.savefig(path, dpi=110, format=path.suffix[1:] or "png")

@@ -1,0 +1,83 @@
+"""What a dataset holds, from its manifest and labels alone."""
+
+from typing import Any
+
+from khop._columns import is_sparse
+from khop._dataset import Dataset
+from khop._files import dtype_name
+from khop._tables.features import shown
+
+
+def contents(data: Dataset) -> dict[str, Any]:
+    """The names of a plain graph's one node type and one relation are None."""
+    graph, schema = data.graph, data.graph._schema
+    noted = {tuple(entry["key"]): entry for entry in data.metadata.get("relations", [])}
+    types = []
+    for name, count, columns in zip(
+        schema.types.keys, graph._node_counts, data._node_columns, strict=True
+    ):
+        record = data.metadata.get("nodes", {}).get(name, {})
+        label = record.get("label")
+        if label:
+            y = columns["y"]
+            missing = y.isnan() if y.is_floating_point() else y < 0
+            missing = missing.all(dim=1) if y.dim() == 2 else missing
+            label = {**label, "labelled": count - int(missing.sum())}
+        described = {
+            key: {"shape": list(c.shape), "dtype": dtype_name(c.dtype), "sparse": is_sparse(c)}
+            for key, c in columns.items()
+        }
+        types.append(
+            {
+                "name": name or None,
+                "num_nodes": count,
+                "columns": described,
+                "label": label,
+                "splits": record.get("splits", []),
+            }
+        )
+    relations = [
+        {
+            "key": key if schema.typed else None,
+            "num_edges": len(arrays["indices"]),
+            "weighted": "weights" in arrays,
+            "timed": "times" in arrays,
+            "undirected": noted.get(key, {}).get("undirected", False),
+            "reverse_of": noted.get(key, {}).get("reverse_of"),
+        }
+        for key, arrays in zip(schema.relations.keys, graph._edge_arrays, strict=True)
+    ]
+    return {
+        "num_nodes": sum(graph._node_counts),
+        "num_edges": sum(graph._edge_counts),
+        "node_types": types,
+        "relations": relations,
+        "time_unit": data.metadata.get("time_unit"),
+    }
+
+
+def relation_name(key: Any) -> str:
+    return "edges" if key is None else f"({', '.join(key)})"
+
+
+def describe_contents(facts: dict[str, Any]) -> list[str]:
+    """A line of totals, then a line for each node type and relation."""
+    lines = [f"{facts['num_nodes']:,} nodes, {facts['num_edges']:,} edges"]
+    for entry in facts["node_types"]:
+        parts = [f"{entry['num_nodes']:,}"]
+        x, label = entry["columns"].get("x"), entry["label"]
+        if x and len(x["shape"]) == 2:
+            parts.append(f"{x['shape'][1]:,} {'sparse ' * x['sparse']}features")
+        elif not x:
+            parts.append("no features")
+        if label:
+            classes = f": {shown(label['classes'])}" if "classes" in label else ""
+            parts.append(f"{label['labelled']:,} labelled ({label['kind']}{classes})")
+        if entry["splits"]:
+            parts.append(f"splits {shown(entry['splits'])}")
+        lines.append(f"  {entry['name'] or 'nodes'}: {', '.join(parts)}")
+    for entry in facts["relations"]:
+        marks = [mark for mark in ("undirected", "weighted", "timed") if entry[mark]]
+        parts = [f"{entry['num_edges']:,}", *marks]
+        lines.append(f"  {relation_name(entry['key'])}: {', '.join(parts)}")
+    return lines

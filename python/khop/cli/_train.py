@@ -1,0 +1,69 @@
+"""`khop train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from khop._training.fit import fit
+from khop._training.models import MODELS
+from khop._training.settings import Settings
+
+
+class _Display:
+    """A bar on a terminal, and a line for each epoch anywhere."""
+
+    def __init__(self, progress: Progress, epochs: int) -> None:
+        self._progress, self._epochs = progress, epochs
+        self._bar = progress.add_task("starting", total=None)
+
+    def step(self, epoch: int, done: int, steps: int) -> None:
+        self._progress.update(
+            self._bar,
+            description=f"epoch {epoch}/{self._epochs}",
+            completed=(epoch - 1) * steps + done,
+            total=self._epochs * steps,
+        )
+
+    def epoch(self, summary: dict[str, Any]) -> None:
+        scores = [
+            f"{name.replace('_', ' ')} {value:.4f}"
+            for name, value in summary.items()
+            if isinstance(value, float)
+        ]
+        print(f"epoch {summary['epoch']}/{self._epochs}: {', '.join(scores)}", flush=True)
+
+
+def train(
+    dataset: Annotated[Path, typer.Argument(help="A dataset with labels.")],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
+    model: Annotated[str, typer.Option(help=f"One of: {', '.join(MODELS)}.")] = Settings.model,
+    hidden: Annotated[int, typer.Option(help="The hidden layers' width.")] = Settings.hidden,
+    fanouts: Annotated[
+        str, typer.Option(metavar="N,...", help="Neighbours drawn in each layer; -1 takes all.")
+    ] = ",".join(map(str, Settings.fanouts)),
+    batch_size: Annotated[int, typer.Option(help="Seeds in a batch.")] = Settings.batch_size,
+    epochs: Annotated[int, typer.Option(help="Passes over the training nodes.")] = Settings.epochs,
+    lr: Annotated[float, typer.Option(help="Adam's learning rate.")] = Settings.lr,
+    seed: Annotated[int, typer.Option(help="Fixes the split and every draw.")] = Settings.seed,
+    split: Annotated[
+        str | None,
+        typer.Option(metavar="COL", help="A column of train, val and test; by default 60/20/20."),
+    ] = None,
+) -> None:
+    """Train a model to classify nodes."""
+    try:
+        hops = tuple(map(int, fanouts.split(",")))
+    except ValueError:
+        raise ValueError(f"--fanouts is {fanouts!r}, but must be integers like 15,10") from None
+    settings = Settings(model, hidden, hops, batch_size, epochs, lr, seed, split)
+    console = Console()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        metrics = fit(dataset, out, settings, _Display(progress, epochs))
+    print(
+        f"Test accuracy {metrics['test_accuracy']:.4f} on {metrics['split_sizes']['test']:,} "
+        f"nodes, with the weights of epoch {metrics['best_epoch']}"
+    )
+    print(f"Wrote {out}: the checkpoint, metrics.json and training.png")
