@@ -1,0 +1,240 @@
+"""The commands, as a user runs them."""
+
+import csv
+import json
+import os
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import khop
+from khop.cli import main
+
+ROOT = Path(__file__).parents[2]
+DATA = Path(os.environ.get("KHOP_TEST_DATA", ROOT.parent / "shared" / "data"))
+QUICK = ("--epochs", 1, "--hidden", 8)
+
+
+def run(*arguments):
+    assert main(list(map(str, arguments))) == 0
+
+
+def rows(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+@pytest.fixture
+def fails(capsys):
+    def check(*arguments):
+        capsys.readouterr()
+        assert main(list(map(str, arguments))) == 1
+        [line] = capsys.readouterr().err.splitlines()
+        return line
+
+    return check
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    runpy.run_path(str(ROOT / "examples" / "synthetic_tables.py"))["write_tables"](folder)
+    tables = ["--edges", folder / "edges.csv", "--nodes", folder / "nodes.csv"]
+    run("import", folder / "data", *tables, "--id", "id", "--label", "community", "--undirected")
+    run("train", folder / "data", "--out", folder / "run")
+    run("predict", folder / "run", "--out", folder / "predictions.csv")
+    return folder
+
+
+def ring(folder, header, lines, *flags):
+    """Imports a node table, with each node joined to the next."""
+    ids = [line.split(",")[0] for line in lines]
+    pairs = map(",".join, zip(ids, ids[1:] + ids[:1], strict=True))
+    (folder / "e.csv").write_text("\n".join(["source,target", *pairs]))
+    (folder / "n.csv").write_text("\n".join([header, *lines]))
+    run("import", folder / "data", "--edges", folder / "e.csv", "--nodes", folder / "n.csv", *flags)
+    return folder / "data"
+
+
+def test_the_demo_recovers_the_communities_of_unlabelled_nodes(demo):
+    nodes, predicted = rows(demo / "nodes.csv"), rows(demo / "predictions.csv")
+    assert [row["id"] for row in predicted] == [row["id"] for row in nodes]
+    names = ["amber", "cobalt", "jade", "ruby"]
+    hidden = [i for i, row in enumerate(nodes) if not row["community"]]
+    assert np.mean([predicted[i]["prediction"] == names[i % 4] for i in hidden]) > 0.95
+    labelled = len(nodes) - len(hidden)
+    sizes = list(metrics(demo / "run")["split_sizes"].values())
+    assert sizes == pytest.approx([0.6 * labelled, 0.2 * labelled, 0.2 * labelled], abs=1)
+    assert (demo / "run" / "training.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
+    nodes = rows(demo / "nodes.csv")
+    number = {row["id"]: i for i, row in enumerate(nodes)}
+    x = torch.tensor([[float(row[f"feature_{i}"]) for i in range(8)] for row in nodes])
+    x = (x - x.mean(0)) / x.std(0, correction=0)
+    pairs = [(number[row["source"]], number[row["target"]]) for row in rows(demo / "edges.csv")]
+    sources, targets = torch.tensor(pairs + [(b, a) for a, b in pairs if a != b]).T
+    degrees = torch.bincount(targets, minlength=len(x)).clamp(min=1)[:, None]
+    weights = load_file(demo / "run" / "model.safetensors")
+    for layer in range(2):
+        x = x.relu() if layer else x
+        left, bias, right = (
+            weights[f"network.convs.{layer}.{name}"]
+            for name in ("lin_l.weight", "lin_l.bias", "lin_r.weight")
+        )
+        mean = torch.zeros_like(x).index_add(0, targets, x[sources]) / degrees
+        x = mean @ left.T + bias + x @ right.T
+    found = [float(row["probability"]) for row in rows(demo / "predictions.csv")]
+    assert found == pytest.approx(x.softmax(1).amax(1).tolist(), abs=1e-4)
+
+
+def test_facebook_pages_reach_93_percent(tmp_path):
+    pages = DATA / "facebook_pages"
+    if not pages.is_dir():
+        pytest.skip(f"{pages} is absent; set KHOP_TEST_DATA")
+    tables = ["--edges", pages / "edges.csv", "--nodes", pages / "nodes.csv"]
+    features = ["--features", pages / "features.npz"]
+    run("import", tmp_path / "d", *tables, *features, "--undirected", "--label", "page_type")
+    data = khop.open(tmp_path / "d")
+    assert data.graph.num_edges == 2 * 171_002 - 179
+    assert data.nodes["x"].layout == torch.sparse_csr
+    run("train", tmp_path / "d", "--out", tmp_path / "run")
+    assert metrics(tmp_path / "run")["test_accuracy"] >= 0.93
+    run("predict", tmp_path / "run", "--out", tmp_path / "p.csv")
+    truth = {row["id"]: row["page_type"] for row in rows(pages / "nodes.csv")}
+    right = [truth[row["id"]] == row["prediction"] for row in rows(tmp_path / "p.csv")]
+    assert len(right) == 22_470
+    assert np.mean(right) >= 0.93
+
+
+def test_the_seed_fixes_a_run_and_training_again_keeps_the_users_files(demo, tmp_path):
+    losses = []
+    for seed in (3, 3, 4):
+        run("train", demo / "data", "--out", tmp_path, "--seed", seed, *QUICK)
+        losses.append(metrics(tmp_path)["history"][0]["loss"])
+        with (tmp_path / "notes.txt").open("a") as notes:
+            notes.write(str(seed))
+    assert losses[0] == losses[1] != losses[2]
+    assert (tmp_path / "notes.txt").read_text() == "334"
+
+
+def test_a_split_column_decides_what_is_learned_and_what_is_tested(tmp_path):
+    # The test nodes' labels contradict the rest, so a model that never saw them gets all wrong.
+    parts = ["Train"] * 20 + ["val"] * 6 + ["test"] * 4
+    lines = [f"{i},{i % 2},{'ab'[(i + (p == 'test')) % 2]},{p}" for i, p in enumerate(parts)]
+    data = ring(tmp_path, "id,parity,kind,part", lines, "--label", "kind")
+    run("train", data, "--out", tmp_path / "run", "--split", "part", "--epochs", 10)
+    found = metrics(tmp_path / "run")
+    assert found["split_sizes"] == {"train": 20, "validation": 6, "test": 4}
+    assert (found["validation_accuracy"], found["test_accuracy"]) == (1, 0)
+
+
+def test_ids_stay_text_and_a_graph_without_features_trains(tmp_path):
+    ids = ["007", "7", "=1+1", "-5", "[bold]é", "@x"]
+    data = ring(tmp_path, "name,kind", [f"{i},a" for i in ids], "--label", "kind")
+    run("train", data, "--out", tmp_path / "run", *QUICK)
+    run("predict", tmp_path / "run", "--out", tmp_path / "it's.csv")
+    run("predict", tmp_path / "run", "--out", tmp_path / "p.parquet")
+    written = [row["name"] for row in rows(tmp_path / "it's.csv")]
+    assert written == ["007", "7", "'=1+1", "-5", "[bold]é", "'@x"]
+    assert [row[0] for row in duckdb.read_parquet(str(tmp_path / "p.parquet")).fetchall()] == ids
+
+
+def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
+    other = ring(tmp_path, "id,age", ["1,30", "2,40"])
+    line = fails("predict", demo / "run", "--dataset", other, "--out", tmp_path / "p.csv")
+    assert "has 1 feature columns, but the model was trained on 8" in line
+    assert "--label" in fails("train", other, "--out", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "reason"),
+    [
+        ("checkpoint.json", lambda b: b.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        ("checkpoint.json", lambda b: b[:50], "not JSON"),
+        ("checkpoint.json", lambda b: b.replace(b'"hidden": 128', b'"hidden": 9'), "mismatch"),
+        ("model.safetensors", lambda b: b[:-9], "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_checkpoint_is_refused(demo, tmp_path, fails, name, change, reason):
+    copy = shutil.copytree(demo / "run", tmp_path / "run")
+    (copy / name).write_bytes(change((copy / name).read_bytes()))
+    assert reason in fails("predict", copy, "--out", tmp_path / "p.csv")
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--fanouts", "ten"], "like 15,10"),
+        (["--epochs", 0], "at least 1"),
+        (["--lr", "nan"], "positive"),
+        (["--lr", "1e30"], "lower --lr"),
+        (["--model", "forest"], "'sage'"),
+        (["--split", "fold"], "no split 'fold'"),
+    ],
+)
+def test_a_failed_training_is_one_line_and_keeps_the_earlier_run(demo, fails, flags, reason):
+    before = metrics(demo / "run")
+    assert reason in fails("train", demo / "data", "--out", demo / "run", *flags)
+    assert metrics(demo / "run") == before
+
+
+def test_bad_paths_are_one_line(demo, fails):
+    assert "not a khop run" in fails("train", demo / "data", "--out", demo / "data")
+    assert "does not exist" in fails("info", demo / "absent")
+    assert ".csv or .parquet" in fails("predict", demo / "run", "--out", demo / "p.xlsx")
+    assert "does not exist" in fails("import", demo / "new", "--edges", demo / "absent.csv")
+
+
+def test_info_counts_degrees_isolated_nodes_and_missing_reverses(tmp_path, capsys):
+    (tmp_path / "e.txt").write_text("1 0\n2 0\n3 0\n")
+    (tmp_path / "n.txt").write_text("0\n1\n2\n3\n4\n")
+    for flags, edges, out_degree in (([], 3, 1), (["--undirected"], 6, 3)):
+        tables = ["--edges", tmp_path / "e.txt", "--nodes", tmp_path / "n.txt"]
+        run("import", tmp_path / "d", *tables, *flags)
+        capsys.readouterr()
+        run("info", tmp_path / "d", "--json")
+        facts = json.loads(capsys.readouterr().out)
+        [relation], [nodes] = facts["relations"], facts["node_types"]
+        assert (facts["num_nodes"], facts["num_edges"], nodes["isolated"]) == (5, edges, 1)
+        assert (relation["in_degree"]["max"], relation["out_degree"]["max"]) == (3, out_degree)
+        assert relation["missing_reverse"] == (not flags)
+
+
+def test_info_shows_a_typed_graphs_names_as_they_are(tmp_path, capsys, fails):
+    (tmp_path / "e.csv").write_text("head,kind,tail\na,[/bold] $\\oops$,b\n")
+    run("import", tmp_path / "d", "--edges", tmp_path / "e.csv", "--relation", "kind")
+    capsys.readouterr()
+    run("info", tmp_path / "d", "--plot", tmp_path / "degrees.png")
+    assert "No reverse for (node, [/bold] $\\oops$, node)" in capsys.readouterr().out
+    assert (tmp_path / "degrees.png").read_bytes().startswith(b"\x89PNG")
+    assert "typed graph" in fails("train", tmp_path / "d", "--out", tmp_path / "run")
+
+
+def test_doctor_fails_when_a_result_is_wrong(monkeypatch, capsys):
+    monkeypatch.setattr(khop.ops, "spmm", lambda graph, x: 2 * x)
+    assert main(["doctor"]) == 1
+    assert "aggregation  FAILED" in capsys.readouterr().out
+
+
+def test_the_module_runs_doctor_without_pandas_and_loads_duckdb_late():
+    script = (
+        "import runpy, sys; sys.modules.update(pandas=None, pyarrow=None); import khop; "
+        "assert 'duckdb' not in sys.modules; runpy.run_module('khop.cli', run_name='__main__')"
+    )
+    done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count(" ok\n") == 3
