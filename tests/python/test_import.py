@@ -82,6 +82,9 @@ def test_untidy_files_give_the_clean_result(text):
         ("source,target\n", {}, "no edges"),
         ("a,b\nc,d\n", {}, "--header or --no-header"),
         ("1,2\n2,3\n3,1,9\n", {}, "e.csv.*Line: 3"),
+        ("1,2\n  \n2,3\n", {}, "line 2 holds only spaces"),
+        ("1,2\n2,3\r\n3,1\n", {}, "mixes LF and CRLF"),
+        ('src,dst\n1,2\n2,"3\n3,1\n', {}, "unterminated quote"),
         ("1 2\n2 3\n3\n", {}, "e.csv.*not have 2 values"),
         ("a,b\n1,2\n".encode("utf-16"), {}, "not UTF-8"),
         ("a,b\n1,2\n", {"source": "c"}, "no column 'c'; it has 'a', 'b'"),
@@ -112,6 +115,19 @@ def test_ids_come_back_as_written():
     assert edges_of(load(f"{2**64},1\n")) == [(str(2**64), "1")]
     assert edges_of(load("#a,#b\nc,#a\nNA,c\n")) == [("#a", "#b"), ("c", "#a"), ("NA", "c")]
     assert load("10,-9\n").ids.tolist() == [-9, 10]
+
+
+@pytest.mark.parametrize(
+    ("text", "warning"),
+    [
+        ("1,2.0\n2,1.0\n", "'1' and '1.0' are different node ids"),
+        ("#DIV/0!,2\n2,3\n3,1\n", "but 1 not, such as '#DIV/0!'"),
+        ("1 likes 2\n2 knows 3\n", "--relation 2"),
+    ],
+)
+def test_doubtful_ids_are_kept_with_a_warning(text, warning, caplog):
+    assert load(text).graph.num_edges == text.count("\n")
+    assert warning in caplog.text
 
 
 def test_repeats_and_self_loops_stay_unless_dropped():
@@ -147,7 +163,7 @@ def test_dropped_and_added_nodes_keep_their_rows_aligned():
 )
 def test_times_are_exact(cell, time_format, expected, unit):
     data = load(f"a,b,at\n1,2,{cell}\n", time="at", time_format=time_format)
-    assert (times_of(data), data.metadata["time_unit"]) == ([expected], unit)
+    assert (times_of(data), data.metadata["import"]["time_unit"]) == ([expected], unit)
 
 
 def test_node_and_edge_times_share_a_unit():
@@ -164,7 +180,7 @@ def test_columns_are_encoded_and_recorded():
     assert load(nodes=nodes).nodes["x"].tolist() == [[0.5, 1, 2, 1], [1.5, 3, 4, 0], [1, 5, 6, 1]]
     data = load(nodes=nodes, feature_columns=['it\'s "{}"', "SIZE"])
     assert data.nodes["x"].tolist() == [[0, 1, 0.5], [1, 0, 1.5], [1, 0, 1]]
-    category, number = data.metadata["nodes"][""]["features"]
+    category, number = data.metadata["import"]["nodes"][""]["features"]
     assert (category["categories"], number["mean"]) == (["b", "o'{}"], 1)
 
 
@@ -186,7 +202,7 @@ def test_columns_are_encoded_and_recorded():
 def test_labels(cells, asked, kind, classes, y):
     nodes = "id,y\n" + "".join(f"{i},{cell}\n" for i, cell in enumerate(cells, 1))
     data = load(nodes=nodes, label="y", label_kind=asked)
-    record = data.metadata["nodes"][""]["label"]
+    record = data.metadata["import"]["nodes"][""]["label"]
     assert (record["kind"], record.get("classes")) == (kind, classes)
     np.testing.assert_array_equal(data.nodes["y"], y)
 
@@ -249,7 +265,7 @@ def test_a_relation_column_makes_relations_whose_reverses_share_times_and_weight
     assert times_of(data, index) == [5, 7]
     assert data.graph._edge_arrays[index]["weights"].tolist() == [0.5, 2]
     noted = {"key": list(reverse), "undirected": False, "reverse_of": list(likes)}
-    assert noted in data.metadata["relations"]
+    assert noted in data.metadata["import"]["relations"]
 
 
 SCHEMA = """
@@ -294,7 +310,7 @@ def test_acm():
     schema = write("acm.toml", SCHEMA.format(f"{shared('acm').resolve()}/"))
     data = khop.import_tables("data", schema=schema)
     assert data.graph.num_nodes == {"paper": 4019, "author": 7167, "subject": 60}
-    assert data.metadata["nodes"]["paper"]["label"]["classes"] == ["0", "1", "2"]
+    assert data.metadata["import"]["nodes"]["paper"]["label"]["classes"] == ["0", "1", "2"]
 
 
 @pytest.mark.parametrize(

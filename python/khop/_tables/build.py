@@ -123,4 +123,4 @@ def _read(
                 "reverse_of": relation.reverse_of,
             }
     metadata = {"nodes": records, "relations": list(described.values()), "time_unit": unit}
-    return nodes, relations, metadata
+    return nodes, relations, {"import": metadata}  # other keys stay free for users

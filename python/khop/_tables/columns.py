@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from khop._tables import features, labels
+from khop._tables import features, labels, values
 from khop._tables.arrays import feature_matrix
 from khop._tables.nodes import NodeType
 
@@ -23,11 +23,12 @@ def node_columns(nodes: NodeType) -> tuple[dict[str, Any], dict[str, Any]]:
         for name, folder in spec.split_files.items()
     }
     chosen = []
+    plain = set() if table is None else values.plain_numbers(table)
     if table is not None:
         taken = [nodes.id_column]
         taken += [table.find(name) for name in (spec.label, spec.time) if isinstance(name, str)]
         for column, name in enumerate(table.names):
-            free = column not in taken and name not in ("x", "y")
+            free = column not in taken and column not in plain and name not in ("x", "y")
             if free and (split := labels.split_of(table, column)) is not None:
                 splits[name] = split
                 taken.append(column)
@@ -36,7 +37,7 @@ def node_columns(nodes: NodeType) -> tuple[dict[str, Any], dict[str, Any]]:
             if isinstance(spec.label, str) and table.find(spec.label) in chosen:
                 raise ValueError(f"{spec.label!r} is the label, so it cannot be a feature too")
         elif spec.features is None:
-            chosen = features.default_columns(table, taken)
+            chosen = features.default_columns(table, taken, plain)
     record["splits"] = list(splits)
 
     array, rows = nodes.array("features")
@@ -47,7 +48,9 @@ def node_columns(nodes: NodeType) -> tuple[dict[str, Any], dict[str, Any]]:
         columns["x"] = feature_matrix(nodes.db, array, rows, title, nodes.rules.fill_missing)
         record["features"] = [{"encoding": "array", "width": int(array.shape[1])}]
     elif table is not None and chosen:
-        columns["x"], record["features"] = features.encode(table, chosen, nodes.rules.fill_missing)
+        columns["x"], record["features"] = features.encode(
+            table, chosen, plain, nodes.rules.fill_missing
+        )
     return {**splits, **columns}, record
 
 

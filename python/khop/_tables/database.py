@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -108,14 +109,17 @@ def plain_errors(subject: str) -> Iterator[None]:
         raise MemoryError(f"{subject}: {cause}; raise --memory, or free some disk") from error
     except duckdb.Error as error:
         if "state machine" in str(error):
-            cause = "its lines end in different ways, or text follows a closing quote"
+            cause = "it mixes LF and CRLF line ends, or has a stray quote; save it again as CSV"
+        elif blank := re.search(r"Line: (\d+)\nOriginal Line: [ \t]+\r?\n", str(error)):
+            cause = f"line {blank[1]} holds only spaces; delete them"
         else:
             lines = str(error).split("\nPossible")[0].split("\nLINE")[0].splitlines()
-            cause = "; ".join(line[:200] for line in lines[:4] if line.strip())
+            lines = [line[:200] for line in lines if line.strip()]
+            cause = "; ".join(lines[:2] + lines[2:][-1:])  # the place, the row and the reason
         kind = OSError if isinstance(error, duckdb.OperationalError) else ValueError
         raise kind(f"{subject}: {cause.removeprefix('Invalid Input Error: ')}") from error
     except RuntimeError as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+        if str(error) == "Query interrupted":  # how DuckDB reports Ctrl-C
             raise KeyboardInterrupt from error
         raise
 

@@ -52,6 +52,9 @@ class EdgeTable:
                 "columns are different nodes; give them two node types in a --schema"
             )
         table.load([*self.ends, self.relation, self.weight, self.time])
+        guessed = spec.target is None and self.ends == (0, 1) and len(table.names) == 3
+        if guessed and table.names[1] == "2" and self.weight is None and self.time is None:
+            self._suggest_relation()
         self.times = None
         if self.time is not None:
             self.times = values.times(table, self.time, rules.time_format)
@@ -89,6 +92,15 @@ class EdgeTable:
                 f"to column {table.names[target]!r}" + f"; not used: {unused}" * bool(free)
             )
         return source, target
+
+    def _suggest_relation(self) -> None:
+        """Triples without a header would otherwise pass as edges that point at their relations."""
+        if not self.table.count(
+            f"c1 IN (SELECT c0 FROM {self.table.sql})"
+        ) and not values.is_numeric(self.table, 1):
+            log.warning(
+                f"warning: if the rows of {self.table.title} are triples, pass --relation 2"
+            )
 
     def _checked_weights(self, column: int) -> str:
         weights = values.numbers(self.table, column)

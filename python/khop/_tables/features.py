@@ -19,10 +19,10 @@ class Encoding(NamedTuple):
     outputs: list[str]
 
 
-def default_columns(table: Table, taken: list[int]) -> list[int]:
+def default_columns(table: Table, taken: list[int], plain: set[int]) -> list[int]:
     """Numbers and lists of numbers. Text could as well be a name, so it must be asked for."""
     free = [i for i in range(len(table.names)) if i not in taken and not table.is_index(i)]
-    chosen = [i for i in free if values.is_numeric(table, i) or _is_vector(table, i)]
+    chosen = [i for i in free if i in plain or values.is_numeric(table, i) or _is_vector(table, i)]
     if unused := [table.names[i] for i in free if i not in chosen and table.names[i]]:
         log.info(f"{table.title}: not used: {shown(unused)}; --feature-columns encodes categories")
     return chosen
@@ -33,8 +33,18 @@ def shown(names: list[str]) -> str:
     return ", ".join(map(repr, names[:10])) + more
 
 
-def encode(table: Table, columns: list[int], fill: bool) -> tuple[torch.Tensor, list[Any]]:
-    encodings = [_encoding(table, column, fill) for column in columns]
+def encode(
+    table: Table, columns: list[int], plain: set[int], fill: bool
+) -> tuple[torch.Tensor, list[Any]]:
+    """`plain` are the columns that are known to hold a number in every row."""
+    simple = {column: f"CAST(c{column} AS DOUBLE)" for column in columns if column in plain}
+    moments = dict(zip(simple, values.moments(table, list(simple.values())), strict=True))
+    encodings = [
+        _number(simple[column], *moments[column])
+        if column in plain
+        else _encoding(table, column, fill)
+        for column in columns
+    ]
     cells = ", ".join(f"{encoding.cell} AS e{i}" for i, encoding in enumerate(encodings))
     outputs = [
         output.replace("{}", f"e{i}", 1)
@@ -50,18 +60,17 @@ def encode(table: Table, columns: list[int], fill: bool) -> tuple[torch.Tensor, 
     return x, records
 
 
+def _number(cell: str, mean: float, std: float) -> Encoding:
+    return Encoding({"encoding": "number", "mean": mean, "std": std}, cell, ["{}"])
+
+
 def _encoding(table: Table, column: int, fill: bool) -> Encoding:
     if _is_vector(table, column):
         encoding, cell = _vector(table, column), f"c{column}"
     elif values.is_numeric(table, column):
         cell = values.numbers(table, column)
-        mean, deviation = table.db.row(
-            f"SELECT coalesce(avg({cell}), 0), coalesce(stddev_pop({cell}), 0) FROM {table.sql}"
-        )
-        # Rounded, because the last bits of a parallel sum change from run to run.
-        mean, deviation = float(f"{mean:.9g}"), float(f"{deviation:.9g}")
-        record = {"encoding": "number", "mean": mean, "std": deviation}
-        encoding = Encoding(record, f"coalesce({cell}, CAST('{mean}' AS DOUBLE))", ["{}"])
+        [(mean, std)] = values.moments(table, [cell])
+        encoding = _number(f"coalesce({cell}, CAST('{mean}' AS DOUBLE))", mean, std)
     else:
         cell = f"c{column}"
         listed = values.is_list(table, column)

@@ -63,11 +63,7 @@ def _class(table: Table, column: int, numeric: bool) -> Labels:
         f"LEFT JOIN (SELECT name, rowid AS code FROM {classes}) USING (name) ORDER BY node"
     )
     found = db.arrays(f"SELECT name FROM {classes}")[0].tolist()
-    alike = db.run(
-        f"SELECT min(name), max(name) FROM {classes} GROUP BY lower(name) HAVING count(*) > 1"
-    )
-    if alike:
-        log.warning(f"{table.title}: {alike[0][0]!r} and {alike[0][1]!r} are different classes")
+    values.warn_of_lookalikes(db, classes, "name", "classes")
     return db.vector(codes, ["code"], torch.int64), {"kind": "class", "classes": found}
 
 

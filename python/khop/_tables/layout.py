@@ -76,10 +76,14 @@ def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
         header = _has_header(path, rows[start], below)
     if header:
         return Layout(separator, start + 1, len(rows[start]), rows[start], titles)
-    if not any(_NUMBER.fullmatch(row[0]) for row in below):
-        # Among text ids, "#python,#rust" is an edge and not a comment.
-        while start and len(rows[start - 1]) == width and re.match(r"[#%]\w", rows[start - 1][0]):
-            start -= 1
+    # "#python #rust" among text ids is a row and not a comment, and so is "#N/A,2" anywhere.
+    text_ids = not any(_NUMBER.fullmatch(row[0]) for row in below)
+    while start and len(above := rows[start - 1]) == width and re.match(r"[#%]\w", above[0]):
+        if not (
+            text_ids or above[0].startswith("#N/A") or (separator != BLANKS and _is_data(above[1:]))
+        ):
+            break
+        start -= 1
     return Layout(separator, start, width, None, titles)
 
 

@@ -123,6 +123,8 @@ class NodeType:
             )
             new = f"SELECT id FROM (SELECT DISTINCT id FROM ({used})) ANTI JOIN {ids} USING (id)"
             self._add(db.value(f"INSERT INTO {ids} {new} ORDER BY id"), listed)
+        if not self._integers:
+            values.warn_of_lookalikes(db, ids, "id", f"{self.name or 'node'} ids")
         self.numbers = db.create(f"SELECT id, CAST(rowid AS INTEGER) AS number FROM {ids}")
 
     def _check_count(self, count: int) -> None:

@@ -183,7 +183,7 @@ def _text_query(path: Path, layout: Layout) -> str:
         cells = [f"""trim(words[{i + 1}], '"')""" for i in columns]
         source = f"(SELECT CASE WHEN len(words) = {layout.width} THEN words ELSE {uneven} END "
         source += f"AS words FROM ({words}))"
-    else:
+    else:  # strictly: in its lenient modes DuckDB loses the rows after an unclosed quote
         types = ", ".join(f"'c{i}': 'VARCHAR'" for i in columns)
         source = f"""{reader}, delim = '{layout.separator}', quote = '"', escape = '"', """
         source += f"columns = {{{types}}})"

@@ -1,15 +1,17 @@
 """SQL expressions that read a column as ids, numbers or times, once its cells are checked."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from khop._tables.database import literal, literals
-from khop._tables.table import Table
+from khop._tables.database import Database, literal, literals
+from khop._tables.table import Table, log
 
 _NOT_AVAILABLE = literals(["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-", "?"])
 _LIKE_A_NUMBER = r"[-+−($€£ ]*[.,]?\d[\d.,'' \x{a0}\x{202f}]*([eE][-+]?\d+)?[-%)$€£ ]*"  # noqa: RUF001
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+"
 _MICROSECONDS = 1_000_000
+_COLUMNS_A_QUERY = 100
 
 
 def is_text(table: Table, column: int) -> bool:
@@ -45,6 +47,50 @@ def id_integer(table: Table, column: int) -> str:
 
 def has_integer_ids(table: Table, column: int) -> bool:
     return not table.count(f"c{column} IS NOT NULL AND {id_integer(table, column)} IS NULL")
+
+
+def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
+    """Text is kept as written, but "Ann" beside "ann.", or "7" beside "7.0", is often a slip."""
+    loose = rf"regexp_replace(lower(nfc_normalize({column})), '\.0*$', '')"
+    alike = db.run(
+        f"SELECT min({column}), max({column}) FROM {sql} GROUP BY {loose} HAVING count(*) > 1 "
+        "ORDER BY 1 LIMIT 1"
+    )
+    for one, other in alike:
+        log.warning(f"warning: {one!r} and {other!r} are different {what}")
+    numbers, words, word = db.row(
+        f"SELECT count(n), count(*) - count(n), min({column}) FILTER (WHERE n IS NULL) FROM "
+        f"(SELECT {column}, CASE WHEN regexp_full_match({column}, '[-+.0-9]+') THEN 1 END AS n "
+        f"FROM {sql})"
+    )
+    if 0 < 2 * words < numbers:
+        log.warning(f"warning: most {what} are numbers, but {words:,} not, such as {word!r}")
+
+
+def moments(table: Table, cells: Sequence[str]) -> list[tuple[float, float]]:
+    """Each expression's mean and standard deviation."""
+    found = []
+    for start in range(0, len(cells), _COLUMNS_A_QUERY):
+        pairs = (f"[avg({c}), stddev_pop({c})]" for c in cells[start : start + _COLUMNS_A_QUERY])
+        found += table.db.row(f"SELECT {', '.join(pairs)} FROM {table.sql}")
+    # Rounded, because the last bits of a parallel sum change from run to run.
+    return [(float(f"{mean or 0:.9g}"), float(f"{std or 0:.9g}")) for mean, std in found]
+
+
+def plain_numbers(table: Table) -> set[int]:
+    """The columns that hold a finite number in every row, and so need no closer look.
+
+    A table may have thousands, and they are checked many to a query.
+    """
+    columns = [i for i in range(len(table.names)) if not (is_list(table, i) or is_date(table, i))]
+    found = []
+    for start in range(0, len(columns), _COLUMNS_A_QUERY):
+        checks = (
+            f"bool_and(coalesce(abs(TRY_CAST(c{i} AS DOUBLE)) < 3e38, false))"
+            for i in columns[start : start + _COLUMNS_A_QUERY]
+        )
+        found += table.db.row(f"SELECT {', '.join(checks)} FROM {table.sql}")
+    return set(itertools.compress(columns, found))
 
 
 def available(table: Table, column: int) -> str:

@@ -36,7 +36,7 @@ class Task(Protocol):
 
 def node_record(data: Dataset) -> dict[str, Any]:
     """What the importer noted about a plain graph's nodes; nothing if Python built the dataset."""
-    return dict(data.metadata.get("nodes", {}).get("", {}))
+    return dict(data.metadata.get("import", {}).get("nodes", {}).get("", {}))
 
 
 def check_plain(data: Dataset) -> None:

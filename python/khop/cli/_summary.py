@@ -11,12 +11,14 @@ from khop._tables.features import shown
 def contents(data: Dataset) -> dict[str, Any]:
     """The names of a plain graph's one node type and one relation are None."""
     graph, schema = data.graph, data.graph._schema
-    noted = {tuple(entry["key"]): entry for entry in data.metadata.get("relations", [])}
+    noted = {
+        tuple(entry["key"]): entry for entry in data.metadata.get("import", {}).get("relations", [])
+    }
     types = []
     for name, count, columns in zip(
         schema.types.keys, graph._node_counts, data._node_columns, strict=True
     ):
-        record = data.metadata.get("nodes", {}).get(name, {})
+        record = data.metadata.get("import", {}).get("nodes", {}).get(name, {})
         label = record.get("label")
         if label:
             y = columns["y"]
@@ -52,7 +54,7 @@ def contents(data: Dataset) -> dict[str, Any]:
         "num_edges": sum(graph._edge_counts),
         "node_types": types,
         "relations": relations,
-        "time_unit": data.metadata.get("time_unit"),
+        "time_unit": data.metadata.get("import", {}).get("time_unit"),
     }
 
 
