@@ -39,6 +39,7 @@ void bind_gpu(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_sample(nb::module_& m);
 void bind_features(nb::module_& m);
+void bind_links(nb::module_& m);
 void bind_ops(nb::module_& m);
 void bind_pipeline(nb::module_& m);
 

@@ -34,4 +34,5 @@ NB_MODULE(_C, m) {
   bind_gpu(m);
   bind_ops(m);
   bind_pipeline(m);
+  bind_links(m);
 }

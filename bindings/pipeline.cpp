@@ -24,9 +24,13 @@ void bind_pipeline(nb::module_& m) {
            "shuffle"_a, "drop_last"_a, "random_seed"_a, "epoch"_a, "rank"_a, "world_size"_a)
       .def("steps", &Schedule::steps, "items"_a);
 
+  nb::class_<LinkPlan>(m, "LinkPlan")
+      .def_ro("pairs", &LinkPlan::pairs)
+      .def_ro("targets_of_negatives", &LinkPlan::targets_of_negatives);
   nb::class_<BatchPlan>(m, "BatchPlan")
       .def_ro("seeds", &BatchPlan::seeds, nb::rv_policy::copy)
       .def_ro("input_ids", &BatchPlan::input_ids)
+      .def_ro("links", &BatchPlan::links)
       .def("to", &BatchPlan::to, "context"_a)
       .def_ro("padding", &BatchPlan::padding);
 

@@ -7,8 +7,11 @@ from khop._dataset import Dataset, open
 from khop._features import Features
 from khop._graph import Graph
 from khop._loader.batch import Batch
+from khop._loader.link import LinkBatch, LinkLoader
 from khop._loader.node import NodeLoader
+from khop._relations import add_reverse_relations
 from khop._sample import Sample, sample
+from khop._split import LinkPart, split_links
 from khop._tables.api import import_tables
 from khop._version import __version__
 
@@ -18,14 +21,19 @@ __all__ = [
     "Dataset",
     "Features",
     "Graph",
+    "LinkBatch",
+    "LinkLoader",
+    "LinkPart",
     "NodeLoader",
     "Sample",
     "TypedBlock",
     "__version__",
     "access_probability",
+    "add_reverse_relations",
     "import_tables",
     "nn",
     "open",
     "ops",
     "sample",
+    "split_links",
 ]

@@ -113,6 +113,12 @@ def open(path: str | os.PathLike[str]) -> Dataset:
     )
 
 
+def as_dataset(data: Any) -> Dataset:
+    if not isinstance(data, Dataset | Graph):
+        raise TypeError(f"data must be a khop.Dataset or khop.Graph, not {type(data).__name__}")
+    return Dataset(data) if isinstance(data, Graph) else data
+
+
 def _out_degrees(graph: Graph, node_type: int) -> torch.Tensor:
     degrees = torch.zeros(graph._node_counts[node_type], dtype=torch.int64)
     for relation, (source, _) in enumerate(graph._schema.endpoints):

@@ -5,6 +5,7 @@ import fcntl
 import glob
 import math
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -21,10 +22,13 @@ _SAME_SIZE = {1: torch.uint8, 2: torch.int16}  # for dtypes that NumPy lacks
 
 
 @contextlib.contextmanager
-def replacing_folder(target: Path, kind: str, is_kind: Callable[[Path], bool]) -> Iterator[Path]:
+def replacing_folder(
+    target: Path, kind: str, is_kind: Callable[[Path], bool], own_names: str
+) -> Iterator[Path]:
     """Yields a new folder beside `target`, which takes its place if the block ends well.
 
-    Whatever stops the block, an earlier `target` stays whole.
+    Whatever stops the block, an earlier `target` stays whole. What it holds under names that do
+    not match the pattern `own_names` is the user's, and is carried over.
     """
     target = target.resolve()
     check_replaceable(target, kind, is_kind)
@@ -38,9 +42,12 @@ def replacing_folder(target: Path, kind: str, is_kind: Callable[[Path], bool]) -
     try:
         with _locked(draft):
             yield draft
-            for path in [*draft.rglob("*"), draft]:
-                _sync(path)
             check_replaceable(target, kind, is_kind)
+            if target.exists():
+                _carry_over(target, draft, own_names)
+            for path in [*draft.rglob("*"), draft]:
+                if not path.is_symlink():
+                    _sync(path)
             _swap(draft, target)
             _sync(target.parent)
     finally:
@@ -50,6 +57,13 @@ def replacing_folder(target: Path, kind: str, is_kind: Callable[[Path], bool]) -
 def check_replaceable(target: Path, kind: str, is_kind: Callable[[Path], bool]) -> None:
     if target.exists() and not (target.is_dir() and (is_kind(target) or not any(target.iterdir()))):
         raise FileExistsError(f"{target} exists and is not a khop {kind}; choose another path")
+
+
+def _carry_over(earlier: Path, draft: Path, own_names: str) -> None:
+    def own(parent: str, names: list[str]) -> list[str]:
+        return [n for n in names if Path(parent) == earlier and re.fullmatch(own_names, n)]
+
+    shutil.copytree(earlier, draft, symlinks=True, ignore=own, dirs_exist_ok=True)
 
 
 def _swap(draft: Path, target: Path) -> None:

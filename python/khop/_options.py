@@ -94,7 +94,7 @@ def node_seeds(graph: Graph, seeds: Any, seed_time: Any) -> C.Seeds:
         if len(ids[t]) and t not in reached:
             warnings.warn(
                 f"no relation points at node type {types.keys[t]!r}, so its seeds get no "
-                "neighbours; add reverse relations",
+                "neighbours; add reverse relations with khop.add_reverse_relations",
                 stacklevel=3,
             )
         if seed_time is not None:

@@ -18,6 +18,7 @@ FORMAT = "khop-dataset"
 VERSION = 1
 MANIFEST = "manifest.json"
 
+_OWN_NAMES = r"manifest\.json|(nodes|edges)\d+-[\w-]+\.npy"
 _STRUCTURE_DTYPES = {"indices": [torch.int32], "weights": [torch.float32, torch.float64]}
 
 
@@ -38,7 +39,7 @@ def is_dataset(folder: Path) -> bool:
 
 def write(path: Path, contents: Contents) -> None:
     graph, schema = contents.graph, contents.graph._schema
-    with replacing_folder(path, "dataset", is_dataset) as folder:
+    with replacing_folder(path, "dataset", is_dataset, _OWN_NAMES) as folder:
         types = []
         for t, name in enumerate(schema.types.keys):
             ids, stem = contents.ids[t], f"nodes{t}"

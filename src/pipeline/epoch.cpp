@@ -10,8 +10,6 @@
 namespace khop {
 namespace {
 
-enum Stream : std::uint8_t { kShuffle, kBatches };
-
 std::vector<Offset> sizes_of(const std::vector<Array<Offset>>& arrays) {
   std::vector<Offset> sizes;
   sizes.reserve(arrays.size());
@@ -61,6 +59,9 @@ Offset Schedule::batches(Offset items) const {
 BatchPlan BatchPlan::to(const Context& context) const {
   BatchPlan moved = *this;
   for (auto& ids : moved.input_ids) ids = cuda::upload(context, ids);
+  for (LinkPlan& link : moved.links) {
+    link = {cuda::upload(context, link.pairs), cuda::upload(context, link.targets_of_negatives)};
+  }
   return moved;
 }
 
@@ -68,8 +69,11 @@ Epoch::Epoch(const Schedule& schedule, const std::vector<Offset>& sizes)
     : schedule_(schedule), starts_(sizes.size() + 1) {
   std::partial_sum(sizes.begin(), sizes.end(), starts_.begin() + 1);
   if (!schedule.shuffle) return;
-  order_ = permutation(starts_.back(),
-                       seeded_rng(schedule.random_seed).branch(kShuffle).bits(schedule.epoch));
+  order_ = permutation(starts_.back(), random_seed_of(kShuffle, schedule.epoch));
+}
+
+std::uint64_t Epoch::random_seed_of(Stream stream, Offset epoch) const {
+  return seeded_rng(schedule_.random_seed).branch(stream).bits(epoch);
 }
 
 BatchPlan Epoch::select(Offset step) const {
@@ -88,8 +92,7 @@ BatchPlan Epoch::select(Offset step) const {
   BatchPlan plan;
   for (auto& ids : items) plan.input_ids.emplace_back(std::move(ids));
   plan.padding = turn >= batches;
-  plan.seeds.random_seed =
-      seeded_rng(schedule_.random_seed).branch(kBatches).branch(schedule_.epoch).bits(turn);
+  plan.seeds.random_seed = Rng(random_seed_of(kBatches, schedule_.epoch)).bits(turn);
   return plan;
 }
 

@@ -51,3 +51,9 @@ def fields(batch):
 def run_python(script, **options):
     command = [sys.executable, "-c", textwrap.dedent(script)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def draws(graph, fanout, times, **options):
+    """Independent draws for node 0, as rows of edge ids."""
+    got = khop.sample(graph, [0] * times, [fanout], disjoint=True, random_seed=7, **options)
+    return got.e_id.cpu().view(times, -1)

@@ -227,7 +227,7 @@ def test_info_shows_a_typed_graphs_names_as_they_are(tmp_path, capsys, fails):
 def test_doctor_fails_when_a_result_is_wrong(monkeypatch, capsys):
     monkeypatch.setattr(khop.ops, "spmm", lambda graph, x: 2 * x)
     assert main(["doctor"]) == 1
-    assert "aggregation  FAILED" in capsys.readouterr().out
+    assert "cpu          FAILED" in capsys.readouterr().out
 
 
 def test_the_module_runs_doctor_without_pandas_and_loads_duckdb_late():
@@ -237,4 +237,5 @@ def test_the_module_runs_doctor_without_pandas_and_loads_duckdb_late():
     )
     done = subprocess.run([sys.executable, "-c", script, "doctor"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count(" ok\n") == 3
+    assert done.stdout.count(" ok\n") == 2 + torch.cuda.device_count()
+    assert "CUDA build" in done.stdout

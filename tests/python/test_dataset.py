@@ -79,6 +79,13 @@ def test_saving_never_replaces_another_folder(tmp_path):
     assert (tmp_path / "manifest.json").read_text() == "{}"
 
 
+def test_saving_again_keeps_the_users_files_and_drops_stale_arrays(tmp_path):
+    khop.Dataset(star(5), {"x": torch.ones(6)}).save(tmp_path / "data")
+    (tmp_path / "data" / "notes.npy").write_text("mine")
+    khop.Dataset(star(5)).save(tmp_path / "data")
+    assert [path.name for path in (tmp_path / "data").glob("no*")] == ["notes.npy"]
+
+
 def test_a_failed_save_leaves_the_earlier_dataset(tmp_path):
     khop.Dataset(star(5)).save(tmp_path / "data")
     broken = khop.Dataset(star(2))

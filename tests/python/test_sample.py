@@ -6,7 +6,7 @@ import torch
 
 import khop
 from reference import check_sample, random_case
-from support import assert_frequencies, edges, fields, random_graph, star
+from support import assert_frequencies, draws, edges, fields, random_graph, star
 
 
 @pytest.mark.parametrize("group", [pytest.param(0, marks=pytest.mark.memcheck), *range(1, 10)])
@@ -70,12 +70,6 @@ def test_empty_samples_have_the_right_shape_and_dtype(place, pairs, seeds, fanou
     assert (got.edge_index.shape, got.e_id.shape) == ((2, 0), (0,))
     assert {got.n_id.dtype, got.edge_index.dtype, got.e_id.dtype} == {torch.int64}
     assert [block.num_edges for block in got.blocks] == [0] * len(fanouts)
-
-
-def draws(graph, fanout, times, **options):
-    """Independent draws for node 0, as rows of edge ids."""
-    got = khop.sample(graph, [0] * times, [fanout], disjoint=True, random_seed=7, **options)
-    return got.e_id.cpu().view(times, -1)
 
 
 def test_every_pair_of_four_neighbours_is_equally_likely(place):

@@ -22,9 +22,16 @@ struct Schedule {
   Offset steps(Offset items) const { return ceil_div(batches(items), world_size); }
 };
 
+struct LinkPlan {
+  Array<Offset>
+      pairs;  // every source's row among the seeds, then every destination's; targets first
+  Array<Offset> targets_of_negatives;
+};
+
 struct BatchPlan {
   Seeds seeds;
   std::vector<Array<Offset>> input_ids;  // [input]: which of its items the batch holds
+  std::vector<LinkPlan> links;           // [input], if the items are links
   bool padding = false;                  // a repeat that only evens out the ranks' steps
 
   // With what a trainer reads copied to the context's GPU. The seeds stay on the host.
@@ -39,6 +46,9 @@ class Epoch {
   virtual BatchPlan plan(Offset step) const = 0;
 
  protected:
+  enum Stream : std::uint8_t { kShuffle, kBatches, kNegatives };
+  std::uint64_t random_seed_of(Stream stream, Offset epoch) const;
+
   // The items come from several inputs, of the given sizes, and are shuffled together.
   Epoch(const Schedule& schedule, const std::vector<Offset>& sizes);
   // Fills in the input ids, the padding flag and the random seed.

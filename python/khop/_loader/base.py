@@ -9,7 +9,7 @@ import torch
 from khop import _gpu
 from khop._columns import Column, engine_reads, from_native, to_native
 from khop._convert import as_flag, as_int, as_random_seed
-from khop._dataset import Dataset
+from khop._dataset import Dataset, as_dataset
 from khop._engine import CPU, C, context
 from khop._graph import Graph
 from khop._loader.batch import Batch
@@ -52,11 +52,9 @@ class Loader:
         fetch: Iterable[str] | None,
         sample_options: dict[str, Any],
     ) -> None:
-        if not isinstance(data, Dataset | Graph):
-            raise TypeError(f"data must be a khop.Dataset or khop.Graph, not {type(data).__name__}")
         for name in sample_options.keys() - Options.__dataclass_fields__.keys():
             raise TypeError(f"{type(self).__name__} has no argument {name!r}")
-        self._data = Dataset(data) if isinstance(data, Graph) else data
+        self._data = as_dataset(data)
         asked = Options(**sample_options)
         self._options = asked.native(self._data.graph, fanouts, timed)
         self._excluded = asked.excluded(self._data.graph)
@@ -72,19 +70,18 @@ class Loader:
         self._cursor = Cursor(as_random_seed(random_seed), 0, 0)
         self._begun = False  # whether a pass has taken the cursor
 
-    def _place(self, seeds: list[torch.Tensor]) -> None:
+    def _place(self, seeds: Callable[[], list[torch.Tensor]]) -> None:
         """Readies the data on a GPU, caching what batches that start from `seeds` will read."""
         if self._device == CPU:
             return
-        graph, options = self._data.graph._native, self._options
-        start = C.Seeds(seeds)
-        if options.timed:
-            start.times = torch.zeros(sum(map(len, seeds)), dtype=torch.int64)
-        self._placed = place(
-            self._data,
-            self._device,
-            lambda: C.access_probability(context(), graph, options, start, self._batch_size),
-        )
+
+        def scores() -> list[torch.Tensor]:
+            graph, start = self._data.graph._native, C.Seeds(seeds())
+            if self._options.timed:
+                start.times = torch.zeros(sum(map(len, start.ids)), dtype=torch.int64)
+            return C.access_probability(context(), graph, self._options, start, self._batch_size)
+
+        self._placed = place(self._data, self._device, scores)
         self._data = self._placed.data
 
     @property
@@ -94,6 +91,9 @@ class Loader:
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
         raise NotImplementedError
+
+    def _new_batch(self, plan: C.BatchPlan, drawn: C.Sample) -> Batch:
+        return Batch(self._data, self._options, plan, drawn)
 
     def _schedule(self, cursor: Cursor) -> C.Schedule:
         return C.Schedule(
@@ -153,7 +153,7 @@ class Loader:
     def _batch(
         self, plan: C.BatchPlan, drawn: C.Sample, fetches: list[Fetch], gathered: list[C.Column]
     ) -> Batch:
-        batch = Batch(self._data, self._options, plan, drawn)
+        batch = self._new_batch(plan, drawn)
         for fetch, rows in zip(fetches, gathered, strict=True):
             columns = batch.edges if fetch.of_edges else batch.nodes
             columns._gathered[fetch.owner, fetch.name] = from_native(rows, fetch.column)

@@ -77,9 +77,13 @@ class Batch(Sample):
         self, data: Dataset, options: C.SampleOptions, plan: C.BatchPlan, drawn: C.Sample
     ) -> None:
         super().__init__(data.graph, options, plan.seeds, drawn)
-        self.input_id: Any = self._schema.types.pack(plan.input_ids)
+        self._input_ids = plan.input_ids
+        self.input_id: Any = self._by_input(self._input_ids)
         self.nodes = Columns(self._schema.types, data._node_columns, self._node_ids)
         self.edges = Columns(self._schema.relations, data._edge_columns, self._edge_ids)
+
+    def _by_input(self, values: list[torch.Tensor]) -> Any:
+        return self._schema.types.pack(values)
 
     def __getattr__(self, name: str) -> Any:
         for columns in map(self.__dict__.get, ("nodes", "edges")):

@@ -59,7 +59,7 @@ class NodeLoader(Loader):
         self._seeds = node_seeds(self._data.graph, seeds, seed_time)
         self._seeds.excluded = self._excluded
         self._num_items = sum(map(len, self._seeds.ids))
-        self._place(self._seeds.ids)
+        self._place(lambda: self._seeds.ids)
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
         return C.node_epoch(schedule, self._seeds)

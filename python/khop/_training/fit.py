@@ -1,6 +1,6 @@
 """From a dataset to a run's folder."""
 
-import shutil
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,9 @@ def fit(dataset: Path, out: Path, settings: Settings, watcher: loop.Watcher) -> 
         torch.default_generator.manual_seed(settings.seed)
         model = Model(settings, inputs, task.out_channels)
         # Entered first, so that a folder that cannot be written is found before the training.
-        with replacing_folder(out, "run", checkpoint.is_run) as folder:
+        with replacing_folder(
+            out, "run", checkpoint.is_run, "|".join(map(re.escape, _OWN_FILES))
+        ) as folder:
             history = loop.train(model, task, settings, watcher)
             validation = f"validation_{task.metric}"
             metrics = {
@@ -38,18 +40,9 @@ def fit(dataset: Path, out: Path, settings: Settings, watcher: loop.Watcher) -> 
                 "history": history.epochs,
                 "seconds": dict(history.seconds),
             }
-            if out.exists():  # what the user keeps in an earlier run's folder stays there
-                _copy_other_files(out, folder)
             trained = checkpoint.Checkpoint(
                 dataset, settings, inputs, task.record(), task.out_channels, model
             )
             checkpoint.write(folder, trained)
             report.write(folder, metrics, task.metric)
     return metrics
-
-
-def _copy_other_files(earlier: Path, folder: Path) -> None:
-    def own(parent: str, names: list[str]) -> tuple[str, ...]:
-        return _OWN_FILES if Path(parent) == earlier else ()
-
-    shutil.copytree(earlier, folder, symlinks=True, ignore=own, dirs_exist_ok=True)

@@ -5,6 +5,7 @@ import platform
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch
 import typer
 
 import khop
+from khop import _gpu
 from khop._engine import C
 
 _PACKAGES = ("torch", "numpy", "scipy", "duckdb", "safetensors", "matplotlib", "typer", "rich")
@@ -24,7 +26,13 @@ def doctor() -> None:
     for name, value in _facts().items():
         print(f"{name:<12} {value}")
     failed = False
-    for name, check in _CHECKS.items():
+    checks: dict[str, Callable[[], None]] = {
+        "cpu": partial(_check_device, "cpu"),
+        "import": _check_import,
+    }
+    for gpu in range(0 if _gpu.problem() else torch.cuda.device_count()):
+        checks[f"cuda:{gpu}"] = partial(_check_device, f"cuda:{gpu}")
+    for name, check in checks.items():
         try:
             check()
             print(f"{name:<12} ok")
@@ -42,7 +50,15 @@ def _facts() -> dict[str, str]:
         "threads": f"{torch.get_num_threads()} (cores available: {len(os.sched_getaffinity(0))})",
         "SIMD": f"{C.simd_level()} (available: {', '.join(C.simd_levels())})",
         "huge pages": _huge_pages(),
+        "CUDA build": C.gpu_status().build or "none",
+        "GPUs": _gpus(),
     }
+
+
+def _gpus() -> str:
+    if reason := _gpu.problem():
+        return f"none: {reason}"
+    return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
 
 
 def _version(package: str) -> str:
@@ -59,15 +75,17 @@ def _huge_pages() -> str:
     return "off; large graphs sample faster with transparent huge pages set to madvise"
 
 
-def _example() -> tuple[torch.Tensor, torch.Tensor]:
+def _check_device(device: str) -> None:
     generator = torch.Generator().manual_seed(0)
     edges = torch.randint(_NODES, (2, 10 * _NODES), generator=generator)
-    return edges, torch.randn(_NODES, 37, generator=generator)
+    x = torch.randn(_NODES, 37, generator=generator)
+    graph = khop.Graph.from_edges(edges, _NODES).to(device)
+    for check in (_check_loading, _check_aggregation):
+        check(graph, edges.to(device), x.to(device))
 
 
-def _check_loading() -> None:
-    edges, x = _example()
-    data = khop.Dataset(khop.Graph.from_edges(edges, _NODES), {"x": x})
+def _check_loading(graph: khop.Graph, edges: torch.Tensor, x: torch.Tensor) -> None:
+    data = khop.Dataset(graph, {"x": x})
     degrees = torch.bincount(edges[1], minlength=_NODES)
     for batch in khop.NodeLoader(data, torch.arange(_NODES), [4], batch_size=64, random_seed=0):
         drawn = torch.bincount(batch.edge_index[1], minlength=batch.batch_size)
@@ -76,10 +94,9 @@ def _check_loading() -> None:
         torch.testing.assert_close(batch.x, x[batch.n_id])
 
 
-def _check_aggregation() -> None:
-    edges, x = _example()
+def _check_aggregation(graph: khop.Graph, edges: torch.Tensor, x: torch.Tensor) -> None:
     x.requires_grad_()
-    found = khop.ops.spmm(khop.Graph.from_edges(edges, _NODES), x)
+    found = khop.ops.spmm(graph, x)
     expected = torch.zeros_like(x).index_add(0, edges[1], x[edges[0]])
     gradients = [torch.autograd.grad(out, x, x.detach()) for out in (found, expected)]
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
@@ -92,10 +109,3 @@ def _check_import() -> None:
         table.write_text("source,target\na,b\nc,b\n")
         data = khop.import_tables(Path(folder, "dataset"), table, source="source", target="target")
         torch.testing.assert_close(data.graph.in_degrees(), torch.tensor([0, 2, 0]))
-
-
-_CHECKS: dict[str, Callable[[], None]] = {
-    "loading": _check_loading,
-    "aggregation": _check_aggregation,
-    "import": _check_import,
-}

@@ -1,0 +1,43 @@
+#include "khop/pipeline/links.h"
+
+#include "common.h"
+
+namespace khop::bindings {
+
+void bind_links(nb::module_& m) {
+  nb::class_<HiddenEdges>(m, "HiddenEdges")
+      .def(nb::init<int, Array<Offset>>(), "relation"_a, "ids"_a);
+
+  nb::class_<LinkTargets>(m, "LinkTargets")
+      .def(nb::init<int, int, Array<Offset>, Array<Offset>>(), "source_type"_a,
+           "destination_type"_a, "sources"_a, "destinations"_a)
+      .def_ro("source_type", &LinkTargets::source_type)
+      .def_ro("destination_type", &LinkTargets::destination_type)
+      .def_ro("sources", &LinkTargets::sources)
+      .def_ro("destinations", &LinkTargets::destinations)
+      .def_rw("times", &LinkTargets::times)
+      .def_rw("avoided_relation", &LinkTargets::avoided_relation)
+      .def_rw("hidden_in", &LinkTargets::hidden_in)
+      .def_rw("hidden_reversed_in", &LinkTargets::hidden_reversed_in)
+      .def_rw("hidden_edges", &LinkTargets::hidden_edges)
+      .def_rw("source_weights", &LinkTargets::source_weights)
+      .def_rw("destination_weights", &LinkTargets::destination_weights);
+
+  nb::class_<LinkOptions>(m, "LinkOptions")
+      .def(nb::init<double, bool, bool, bool>(), nb::kw_only(), "negatives"_a, "draw_sources"_a,
+           "fixed"_a, "disjoint"_a);
+
+  nb::class_<LinkTask>(m, "LinkTask")
+      .def(nb::init<Graph, const std::vector<LinkTargets>&, LinkOptions,
+                    std::vector<Array<Offset>>>(),
+           "graph"_a, "inputs"_a, "options"_a, "excluded"_a)
+      .def(
+          "epoch",
+          [](const LinkTask& self, const Schedule& schedule) { return self.epoch(schedule); },
+          "schedule"_a, ReleaseGil());
+
+  m.def("pair_fingerprint", &pair_fingerprint, "context"_a, "graph"_a, "relation"_a, "reversed"_a,
+        ReleaseGil());
+}
+
+}  // namespace khop::bindings

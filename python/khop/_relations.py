@@ -1,0 +1,100 @@
+"""Graphs made from the relations of others, and which relations mirror each other."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._engine import C, context
+from khop._graph import Graph, check_graph
+from khop._schema import RelationKey
+
+REVERSE_PREFIX = "rev_"
+
+
+class Edges(NamedTuple):
+    """A relation as a user would give it, in order of edge id."""
+
+    pairs: torch.Tensor
+    weight: torch.Tensor | None
+    time: torch.Tensor | None
+
+    def select(self, ids: torch.Tensor) -> "Edges":
+        weight, time = (None if values is None else values[ids] for values in self[1:])
+        return Edges(self.pairs[:, ids], weight, time)
+
+
+def edges_of(graph: Graph, relation: int) -> Edges:
+    arrays = graph._edge_arrays[relation]
+    order = arrays.get("edge_ids")
+
+    def by_id(values: torch.Tensor) -> torch.Tensor:
+        return values if order is None else torch.empty_like(values).index_copy_(0, order, values)
+
+    ends = arrays["indices"].long(), torch.repeat_interleave(arrays["indptr"].diff())
+    time = by_id(arrays["times"]) if "times" in arrays else None
+    return Edges(torch.stack([*map(by_id, ends)]), arrays.get("weights"), time)
+
+
+def with_relations(graph: Graph, relations: dict[RelationKey, Edges]) -> Graph:
+    """The graph's nodes, with these relations added or in place of those of the same keys."""
+    schema = graph._schema
+
+    def given(field: int) -> Any:
+        values = {key: edges[field] for key, edges in relations.items()}
+        return values if schema.typed else values[schema.relations.keys[0]]
+
+    node_time = schema.types.pack([arrays.get("times") for arrays in graph._node_arrays])
+    new = Graph.from_edges(
+        given(0), graph.num_nodes, weight=given(1), time=given(2), node_time=node_time
+    )
+    if schema.typed:
+        arrays = {
+            key: group
+            for part in (graph, new)
+            for key, group in zip(part._schema.relations.keys, part._edge_arrays, strict=True)
+        }
+        merged = schema.of(schema.types.keys, list(arrays))
+        groups = [arrays[key] for key in merged.relations.keys]
+        new = Graph._adopt(merged, graph._node_counts, graph._node_arrays, groups)
+    return new.pin() if graph._pinned else new.to(graph.device)
+
+
+def _reverse_key(key: RelationKey) -> RelationKey:
+    return key[2], REVERSE_PREFIX + key[1], key[0]
+
+
+def add_reverse_relations(graph: Graph) -> Graph:
+    """Gives each relation (a, r, b) the reverse (b, "rev_" + r, a), unless that exists.
+
+    A reverse edge has the id, the time and the weight of its original.
+    """
+    check_graph(graph)
+    if not graph._schema.typed:
+        raise ValueError("the graph is plain; for both directions, add edge_index.flip(0) to it")
+    keys, added = graph._schema.relations.keys, {}
+    for r, key in enumerate(keys):
+        if _reverse_key(key) not in keys and key not in map(_reverse_key, keys):
+            edges = edges_of(graph, r)
+            added[_reverse_key(key)] = edges._replace(pairs=edges.pairs.flip(0))
+    return with_relations(graph, added) if added else graph
+
+
+def reverses_of(graph: Graph, relation: int) -> list[int]:
+    """The relations in which the reverse of one of this relation's edges would give it away.
+
+    They are those that mirror it by name or in every pair, or, if none does, all that run the other
+    way. Within one node type the relation itself always counts.
+    """
+    keys, ends = graph._schema.relations.keys, graph._schema.endpoints
+    opposite = [r for r in range(len(keys)) if ends[r] == ends[relation][::-1]]
+    if len(opposite) <= 1:
+        return opposite
+    mirrored = C.pair_fingerprint(context(), graph._native, relation, True)
+    mirrors = {
+        r
+        for r in opposite
+        if _reverse_key(keys[relation]) == keys[r]
+        or _reverse_key(keys[r]) == keys[relation]
+        or C.pair_fingerprint(context(), graph._native, r, False) == mirrored
+    }
+    return [r for r in opposite if not mirrors or r in mirrors or r == relation]
