@@ -43,6 +43,44 @@ void bind_ops(nb::module_& m) {
       },
       "context"_a, "adjacency"_a, "x"_a, "edge_weights"_a.none(), "source_scale"_a.none(), "mean"_a,
       "out"_a, ReleaseGil());
+  nb::enum_<BinaryOp>(m, "BinaryOp")
+      .value("add", BinaryOp::add)
+      .value("sub", BinaryOp::subtract)
+      .value("mul", BinaryOp::multiply)
+      .value("div", BinaryOp::divide);
+  m.def(
+      "extremum",
+      [](const Context& context, const Adjacency& adjacency, const SourceRows& x,
+         const Factors& edge_values, BinaryOp op, bool largest, const Matrix& out,
+         const Matrix& positions) {
+        extremum(context, adjacency, x, {largest, edge_values.value_or(Matrix()), op}, out,
+                 positions);
+      },
+      "context"_a, "adjacency"_a, "x"_a, "edge_values"_a.none(), "op"_a, "largest"_a, "out"_a,
+      "positions"_a, ReleaseGil());
+  m.def(
+      "combine_ends",
+      [](const Context& context, const Adjacency& adjacency, const Factors& sources,
+         const Factors& destinations, BinaryOp op, const Matrix& out) {
+        combine_ends(context, adjacency, sources.value_or(Matrix()),
+                     destinations.value_or(Matrix()), op, out);
+      },
+      "context"_a, "adjacency"_a, "sources"_a.none(), "destinations"_a.none(), "op"_a, "out"_a,
+      ReleaseGil());
+
+  nb::class_<Scores>(m, "Scores")
+      .def(
+          "__init__",
+          [](Scores* self, const Factors& edges, const Factors& sources,
+             const Factors& destinations, double slope) {
+            new (self) Scores{edges.value_or(Matrix()), sources.value_or(Matrix()),
+                              destinations.value_or(Matrix()), slope};
+          },
+          "edges"_a.none(), "sources"_a.none(), "destinations"_a.none(), "negative_slope"_a);
+  m.def("edge_softmax", &edge_softmax, "context"_a, "adjacency"_a, "scores"_a, "out"_a,
+        ReleaseGil());
+  m.def("edge_softmax_backward", &edge_softmax_backward, "context"_a, "adjacency"_a, "scores"_a,
+        "softmax"_a, "gradient"_a, "out"_a, ReleaseGil());
   m.def("edge_dot", &edge_dot, "context"_a, "adjacency"_a, "x"_a, "y"_a, "out"_a, ReleaseGil());
 }
 

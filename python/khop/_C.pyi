@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+import enum
 from typing import overload
 
 import torch
@@ -126,6 +127,8 @@ class Graph:
     def relations(self) -> list[Relation]: ...
 
     def positions_of(self, context: Context, relation: int, ids: torch.Tensor) -> torch.Tensor: ...
+
+def self_loops(context: Context, graph: Graph, relation: int) -> torch.Tensor: ...
 
 def check_node_ids(context: Context, argument: str, ids: torch.Tensor, type: NodeType) -> None: ...
 
@@ -362,6 +365,26 @@ def multiply_transposed(context: Context, a: torch.Tensor, b: torch.Tensor, out:
 def transpose(context: Context, adjacency: Adjacency) -> Adjacency: ...
 
 def aggregate(context: Context, adjacency: Adjacency, x: SourceRows, edge_weights: torch.Tensor | None, source_scale: torch.Tensor | None, mean: bool, out: torch.Tensor) -> None: ...
+
+class BinaryOp(enum.Enum):
+    add = 0
+
+    sub = 1
+
+    mul = 2
+
+    div = 3
+
+def extremum(context: Context, adjacency: Adjacency, x: SourceRows, edge_values: torch.Tensor | None, op: BinaryOp, largest: bool, out: torch.Tensor, positions: torch.Tensor) -> None: ...
+
+def combine_ends(context: Context, adjacency: Adjacency, sources: torch.Tensor | None, destinations: torch.Tensor | None, op: BinaryOp, out: torch.Tensor) -> None: ...
+
+class Scores:
+    def __init__(self, edges: torch.Tensor | None, sources: torch.Tensor | None, destinations: torch.Tensor | None, negative_slope: float) -> None: ...
+
+def edge_softmax(context: Context, adjacency: Adjacency, scores: Scores, out: torch.Tensor) -> None: ...
+
+def edge_softmax_backward(context: Context, adjacency: Adjacency, scores: Scores, softmax: torch.Tensor, gradient: torch.Tensor, out: torch.Tensor) -> None: ...
 
 def edge_dot(context: Context, adjacency: Adjacency, x: SourceRows, y: torch.Tensor, out: torch.Tensor) -> None: ...
 

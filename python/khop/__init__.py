@@ -6,6 +6,7 @@ from khop._block import Block, TypedBlock
 from khop._dataset import Dataset, open
 from khop._features import Features
 from khop._graph import Graph
+from khop._infer import infer
 from khop._loader.batch import Batch
 from khop._loader.link import LinkBatch, LinkLoader
 from khop._loader.node import NodeLoader
@@ -31,6 +32,7 @@ __all__ = [
     "access_probability",
     "add_reverse_relations",
     "import_tables",
+    "infer",
     "nn",
     "open",
     "ops",

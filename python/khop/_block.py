@@ -1,11 +1,13 @@
 """Blocks: the bipartite graphs that one layer passes messages over."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 
 from khop._convert import as_int64
+from khop._degrees import EligibleDegrees
 from khop._schema import RelationKey, Schema
 
 
@@ -38,7 +40,7 @@ class Block:
         adjacency: Adjacency,
         same_type: bool,
         e_id: torch.Tensor | None = None,
-        eligible: Callable[[], torch.Tensor] | None = None,
+        eligible: EligibleDegrees | None = None,
     ) -> None:
         self._adjacency = adjacency
         self._same_type = same_type
@@ -98,9 +100,39 @@ class Block:
         Where sources and destinations are of one type there is an entry for every source, and so
         for every destination; otherwise for the destinations only.
         """
+        return self._eligible_degrees(without_loops=False)
+
+    def _eligible_degrees(self, without_loops: bool) -> torch.Tensor:
         if self._eligible is None:
-            return self.in_degrees()
-        return self._eligible()[: self.num_src_nodes if self._same_type else self.num_dst_nodes]
+            return self._looped.indptr.diff() - 1 if without_loops else self.in_degrees()
+        counts = self._eligible.counts(without_loops)
+        return counts[: self.num_src_nodes if self._same_type else self.num_dst_nodes]
+
+    @cached_property
+    def _by_position(self) -> Adjacency:
+        """The same edges, for per-edge values that are in the order of `indices`."""
+        edges = self._adjacency
+        if edges.edge_ids is None:
+            return edges
+        return Adjacency(edges.indptr, edges.indices.detach(), None, edges.num_sources)
+
+    @cached_property
+    def _looped(self) -> Adjacency:
+        """The edges without the graph's self-loops, and then one loop at the end of each list."""
+        indptr, sources, _, count = self._adjacency
+        rows = torch.repeat_interleave(self.in_degrees(), output_size=self.num_edges)
+        if self._eligible is None or self._eligible.may_have_loops():
+            pairs = torch.stack([sources.long(), rows])
+            kept = ~(
+                pairs[0] == pairs[1] if self._eligible is None else self._eligible.loops(pairs)
+            )
+            indptr = torch.cat([indptr[:1], kept.cumsum(0)])[indptr]
+            sources, rows = sources[kept], rows[kept]
+        own = torch.arange(len(indptr), device=self.device)
+        indices = sources.new_empty(len(sources) + self.num_dst_nodes)
+        indices.index_copy_(0, rows.add_(torch.arange(len(rows), device=self.device)), sources)
+        indices[indptr[1:] + own[:-1]] = own[:-1].to(indices.dtype)
+        return Adjacency(indptr + own, indices, None, count)
 
     def __repr__(self) -> str:
         return (
@@ -118,6 +150,10 @@ class TypedBlock(Mapping[RelationKey, Block]):
         self._blocks: dict[RelationKey, Block] = schema.relations.pack(blocks)
         self.num_src_nodes: dict[str, int] = schema.types.pack(sources)
         self.num_dst_nodes: dict[str, int] = schema.types.pack(destinations)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self._blocks.values())).device
 
     def __getitem__(self, relation: RelationKey) -> Block:
         return self._blocks[relation]

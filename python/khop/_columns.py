@@ -36,6 +36,11 @@ def is_sparse(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.sparse_csr
 
 
+def host_rows(column: Column) -> torch.Tensor:
+    """The tensor behind a column."""
+    return column._source if isinstance(column, Features) else column
+
+
 def sparse_matrix(
     indptr: torch.Tensor, indices: torch.Tensor, values: torch.Tensor, width: int
 ) -> torch.Tensor:
@@ -104,6 +109,8 @@ def readable(x: torch.Tensor | Rows) -> torch.Tensor | Rows:
     """Gathers `x`, unless the kernels can read it where it is."""
     if not isinstance(x, Rows):
         return x
+    if torch.compiler.is_compiling():
+        return take(x)
     column = x.column
     in_place = engine_reads(column, x.device) and column.dtype in FLOATS and not is_sparse(column)
     if in_place and not (isinstance(column, Features) and column._table().staged):

@@ -35,6 +35,7 @@ class Graph:
     _pinned = False
     _gpu_arrays: list[Arrays]  # by relation, of a graph in GPU memory
     _residents: dict[torch.device, C.ResidentGraph]
+    _loops: dict[int, torch.Tensor]
 
     def __init__(self) -> None:
         raise TypeError("build a graph with Graph.from_edges or Graph.from_csc")
@@ -154,7 +155,7 @@ class Graph:
         graph = object.__new__(cls)
         graph._schema, graph._native, graph._types = schema, native, native.types
         graph._node_arrays, graph._edge_arrays = node_arrays, edge_arrays
-        graph._residents = {}
+        graph._residents, graph._loops = {}, {}
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -262,6 +263,11 @@ class Graph:
     @property
     def _has_times(self) -> bool:
         return any("times" in arrays for arrays in [*self._node_arrays, *self._edge_arrays])
+
+    def _self_loops(self, relation: int) -> torch.Tensor:
+        if relation not in self._loops:
+            self._loops[relation] = C.self_loops(context(), self._native, relation)
+        return self._loops[relation]
 
     @cached_property
     def _block(self) -> Block | TypedBlock:

@@ -1,7 +1,7 @@
 """k-hop neighbour sampling."""
 
 import itertools
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -9,33 +9,10 @@ import torch
 from khop import _gpu
 from khop._block import Adjacency, Block, TypedBlock
 from khop._convert import as_random_seed
+from khop._degrees import Drawn, EligibleDegrees
 from khop._engine import C, context
 from khop._graph import Graph, check_graph
 from khop._options import Options, node_seeds
-
-
-class _EligibleDegrees:
-    """Counts, on first use, the edges that each sampled node could draw from."""
-
-    def __init__(
-        self, graph: Graph, options: C.SampleOptions, seeds: C.Seeds, nodes: list[torch.Tensor],
-        roots: list[torch.Tensor],
-    ) -> None:  # fmt: skip
-        self.graph, self.options, self.seeds = graph, options, seeds
-        self.nodes, self.roots = nodes, roots
-        self.known: dict[int, torch.Tensor] = {}
-
-    def of(self, relation: int) -> torch.Tensor:
-        if relation not in self.known:
-            t = self.graph._schema.endpoints[relation][1]
-            nodes, device = self.nodes[t], self.nodes[t].device
-            asked = (relation, self.options, self.seeds, nodes, self.roots[t])
-            self.known[relation] = (
-                self.graph._resident(device).eligible_degrees(context(device), *asked)
-                if nodes.is_cuda
-                else C.eligible_degrees(context(), self.graph._native, *asked)
-            )
-        return self.known[relation]
 
 
 class Sample:
@@ -64,7 +41,10 @@ class Sample:
         self._nodes_per_hop = [part.per_hop for part in nodes]
         self._edges_per_hop = [part.per_hop for part in edges]
         roots = [part.roots for part in nodes]
-        self._degrees = _EligibleDegrees(graph, options, seeds, self._node_ids, roots)
+        self._degrees = [
+            EligibleDegrees(graph, r, Drawn(options, seeds, self._node_ids[t], roots[t]))
+            for r, (_, t) in enumerate(schema.endpoints)
+        ]
 
         self.n_id: Any = schema.types.pack(self._node_ids)
         self.edge_index: Any = schema.relations.pack(self._pairs)
@@ -102,7 +82,7 @@ class Sample:
             reached[source][hop + 1],
         )
         e_id = self._edge_ids[relation][edges]
-        return Block(adjacency, source == destination, e_id, partial(self._degrees.of, relation))
+        return Block(adjacency, source == destination, e_id, self._degrees[relation])
 
     def __repr__(self) -> str:
         nodes = self._schema.types.pack([len(ids) for ids in self._node_ids])

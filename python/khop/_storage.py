@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._columns import Column, is_sparse, sparse_matrix
+from khop._columns import Column, host_rows, is_sparse, sparse_matrix
 from khop._convert import as_int
-from khop._features import Features
 from khop._files import dtype_name, map_tensor, replacing_folder, write_tensor
 from khop._graph import MAX_NODES, Graph
 from khop._ids import OriginalIds
@@ -83,7 +82,7 @@ def _write_group(
 ) -> dict[str, Any]:
     entries = {}
     for index, (name, column) in enumerate(columns.items()):  # a user's name is never a file name
-        column = column._source if isinstance(column, Features) else column
+        column = host_rows(column)
         if is_sparse(column):
             parts = {
                 "indptr": column.crow_indices(),

@@ -61,6 +61,14 @@ constexpr DType accumulator_of(DType dtype) {
   return dtype == DType::float64 ? DType::float64 : DType::float32;
 }
 
+// For numbers or vectors. It is static so that each SIMD level has its own.
+template <class V>
+KHOP_HOST_DEVICE static inline V apply(BinaryOp op, V left, V right) {
+  if (op == BinaryOp::multiply) return left * right;
+  if (op == BinaryOp::divide) return left / right;
+  return op == BinaryOp::add ? left + right : left - right;
+}
+
 // Calls visit(T{}) with the element type that `dtype` names.
 template <class Visit>
 void visit_float(DType dtype, const Visit& visit) {

@@ -58,4 +58,18 @@ Array<Offset> Graph::positions_of(const Context& context, int relation,
   return Array<Offset>(std::move(positions));
 }
 
+Array<Offset> self_loops(const Context& context, const Graph& graph, int relation) {
+  const Relation& edges = graph.relations().at(relation);
+  const Offset nodes = edges.source_type == edges.destination_type ? edges.indptr.size() - 1 : 0;
+  std::vector<std::vector<Offset>> pieces(ceil_div(nodes, kGrain));
+  parallel_each(context, nodes, [&](Offset node) {
+    for (Offset at = edges.indptr[node]; at < edges.indptr[node + 1]; ++at) {
+      if (edges.indices[at] == node) pieces[node / kGrain].push_back(at);
+    }
+  });
+  std::vector<Offset> positions;
+  for (const auto& piece : pieces) positions.insert(positions.end(), piece.begin(), piece.end());
+  return Array<Offset>(std::move(positions));
+}
+
 }  // namespace khop

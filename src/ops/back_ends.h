@@ -10,6 +10,14 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
                const Aggregation& how, const Matrix& out);
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
               const Matrix& y, const Matrix& out);
+void extremum(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Extremum& how, const Matrix& out, const Matrix& positions);
+void combine_ends(const Context& context, const Adjacency& adjacency, const Matrix& sources,
+                  const Matrix& destinations, BinaryOp op, const Matrix& out);
+void edge_softmax(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                  const Matrix& out);
+void edge_softmax_backward(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                           const Matrix& softmax, const Matrix& gradient, const Matrix& out);
 
 }  // namespace khop::cpu
 
@@ -20,5 +28,13 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
                const Aggregation& how, const Matrix& out);
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
               const Matrix& y, const Matrix& out);
+void extremum(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Extremum& how, const Matrix& out, const Matrix& positions);
+void combine_ends(const Context& context, const Adjacency& adjacency, const Matrix& sources,
+                  const Matrix& destinations, BinaryOp op, const Matrix& out);
+void edge_softmax(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                  const Matrix& out);
+void edge_softmax_backward(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                           const Matrix& softmax, const Matrix& gradient, const Matrix& out);
 
 }  // namespace khop::cuda

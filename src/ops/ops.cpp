@@ -34,6 +34,28 @@ class Checker {
     if (!x.table.rows.empty()) check_device("x", x.table.rows.device);
   }
 
+  // Any of the three may be absent.
+  void check_ends(const Matrix& edges, const Matrix& sources, const Matrix& destinations,
+                  const Matrix& out) const {
+    check_matrix("out", out, adjacency_.num_edges(), out.dtype);
+    const auto check_term = [&](const char* name, const Matrix& term, Offset rows) {
+      if (term.columns == 0) return;
+      require(term.columns == out.columns, operation_, ": ", name, " has ", term.columns,
+              " columns instead of ", out.columns);
+      check_matrix(name, term, rows, out.dtype);
+    };
+    check_term("the edge term", edges, adjacency_.num_edges());
+    check_term("the source term", sources, adjacency_.num_sources);
+    check_term("the destination term", destinations, adjacency_.num_destinations());
+    require(out.columns == 0 || edges.columns + sources.columns + destinations.columns > 0,
+            operation_, ": no term is given");
+  }
+
+  void check_scores(const Scores& scores, const Matrix& out) const {
+    check_ends(scores.edges, scores.sources, scores.destinations, out);
+    check_matrix("out", out, out.rows, accumulator_of(out.dtype));
+  }
+
   void check_heads(Offset heads, Offset columns, Offset source_columns) const {
     require(
         columns % heads == 0 && (source_columns == columns || source_columns * heads == columns),
@@ -66,7 +88,7 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
   const DType sums = accumulator_of(dtype);
   checker.check_sources(x);
   checker.check_matrix("out", out, adjacency.num_destinations(), out.dtype == sums ? sums : dtype);
-  checker.check_heads(heads_of(how, x, out).count, out.columns, x.table.rows.columns);
+  checker.check_heads(heads_of(how.edge_weights, x, out).count, out.columns, x.table.rows.columns);
   if (how.edge_weights.columns > 0) {
     checker.check_matrix("edge_weights", how.edge_weights, adjacency.num_edges(), sums);
   }
@@ -89,6 +111,48 @@ void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRo
   if (out.empty()) return;
   checker.check_heads(out.columns, y.columns, x.table.rows.columns);
   (context.device.is_cuda() ? cuda::edge_dot : cpu::edge_dot)(context, adjacency, x, y, out);
+}
+
+void extremum(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Extremum& how, const Matrix& out, const Matrix& positions) {
+  const Checker checker("extremum", context, adjacency);
+  const DType sums = accumulator_of(x.table.rows.dtype);
+  checker.check_sources(x);
+  checker.check_matrix("out", out, adjacency.num_destinations(), sums);
+  checker.check_matrix("positions", positions, out.rows, DType::int64);
+  require(positions.columns == out.columns, "extremum: positions and out differ in width");
+  checker.check_heads(heads_of(how.edge_values, x, out).count, out.columns, x.table.rows.columns);
+  if (how.edge_values.columns > 0)
+    checker.check_matrix("edge_values", how.edge_values, adjacency.num_edges(), sums);
+  if (out.empty()) return;
+  (context.device.is_cuda() ? cuda::extremum : cpu::extremum)(context, adjacency, x, how, out,
+                                                              positions);
+}
+
+void combine_ends(const Context& context, const Adjacency& adjacency, const Matrix& sources,
+                  const Matrix& destinations, BinaryOp op, const Matrix& out) {
+  Checker("combine_ends", context, adjacency).check_ends({}, sources, destinations, out);
+  if (out.empty()) return;
+  (context.device.is_cuda() ? cuda::combine_ends : cpu::combine_ends)(context, adjacency, sources,
+                                                                      destinations, op, out);
+}
+
+void edge_softmax(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                  const Matrix& out) {
+  Checker("edge_softmax", context, adjacency).check_scores(scores, out);
+  if (out.empty()) return;
+  (context.device.is_cuda() ? cuda::edge_softmax : cpu::edge_softmax)(context, adjacency, scores,
+                                                                      out);
+}
+
+void edge_softmax_backward(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                           const Matrix& softmax, const Matrix& gradient, const Matrix& out) {
+  const Checker checker("edge_softmax_backward", context, adjacency);
+  checker.check_scores(scores, out);
+  for (const Matrix* given : {&softmax, &gradient}) checker.check_ends(*given, {}, {}, out);
+  if (out.empty()) return;
+  (context.device.is_cuda() ? cuda::edge_softmax_backward : cpu::edge_softmax_backward)(
+      context, adjacency, scores, softmax, gradient, out);
 }
 
 }  // namespace khop

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include "features/view.h"
 #include "khop/ops/ops.h"
 
@@ -49,11 +52,60 @@ struct Heads {
 
   Heads(Offset heads, Offset columns, Offset source_columns)
       : count(heads), width(columns / heads), shared(source_columns != columns) {}
+  bool per_column() const { return width == 1 && count > 1 && !shared; }
   KHOP_HOST_DEVICE Offset source_column(Offset head) const { return shared ? 0 : head * width; }
 };
 
-inline Heads heads_of(const Aggregation& how, const SourceRows& x, const Matrix& out) {
-  return {std::max<Offset>(1, how.edge_weights.columns), out.columns, x.table.rows.columns};
+// Scores as a kernel reads them.
+template <class A>
+struct ScoreView {
+  ScoreView(const Adjacency& graph, const Scores& scores)
+      : adjacency(graph),
+        edges(scores.edges),
+        sources(scores.sources),
+        destinations(scores.destinations),
+        negative_slope(static_cast<A>(scores.negative_slope)) {}
+
+  KHOP_HOST_DEVICE A sum(Offset row, Offset position, Offset head) const {
+    return (edges ? edges[adjacency.edge_id(position)][head] : 0) +
+           (sources ? sources[adjacency.sources[position]][head] : 0) +
+           (destinations ? destinations[row][head] : 0);
+  }
+  KHOP_HOST_DEVICE A slope(A sum) const { return sum > 0 ? 1 : negative_slope; }
+  KHOP_HOST_DEVICE A score(Offset row, Offset position, Offset head) const {
+    const A value = sum(row, position, head);
+    return value * slope(value);
+  }
+
+  AdjacencyView adjacency;
+  MatrixView<const A> edges;
+  MatrixView<const A> sources;
+  MatrixView<const A> destinations;
+  A negative_slope;
+};
+
+// The sum of exp(score - shift) over some edges. The shift is their largest score, or the least
+// finite number if that is -infinity, so that masked edges weigh nothing.
+template <class A>
+struct SoftmaxSum {
+  A shift = std::numeric_limits<A>::lowest();
+  A total = 0;
+
+  KHOP_HOST_DEVICE void merge(const SoftmaxSum& other) {
+    const A larger = other.shift > shift ? other.shift : shift;
+    total = total * std::exp(shift - larger) + other.total * std::exp(other.shift - larger);
+    shift = larger;
+  }
+};
+
+// Whether `value` takes the place of an earlier `best`.
+template <class A>
+KHOP_HOST_DEVICE bool beats(A value, A best, bool largest) {
+  return best == best && !(largest ? value <= best : value >= best);
+}
+
+inline Heads heads_of(const Matrix& per_edge, const SourceRows& x, const Matrix& out) {
+  return {std::max<Offset>(1, per_edge.columns), out.columns, x.table.rows.columns};
 }
 
 }  // namespace khop

@@ -57,3 +57,16 @@ def draws(graph, fanout, times, **options):
     """Independent draws for node 0, as rows of edge ids."""
     got = khop.sample(graph, [0] * times, [fanout], disjoint=True, random_seed=7, **options)
     return got.e_id.cpu().view(times, -1)
+
+
+def typed_data():
+    """Papers have features; 30 to 39 are isolated, and nothing points at venues."""
+    pairs = {
+        ("author", "writes", "paper"): torch.randint(25, (2, 90)),
+        ("paper", "by", "author"): torch.randint(25, (2, 90)),
+        ("paper", "cites", "paper"): torch.randint(30, (2, 90)),
+        ("venue", "prints", "paper"): torch.randint(4, (2, 90)),
+    }
+    times = {key: torch.randint(10, (90,)) for key in pairs}
+    graph = khop.Graph.from_edges(pairs, {"paper": 40, "author": 25, "venue": 4}, time=times)
+    return khop.Dataset(graph, {"paper": {"x": torch.randn(40, 6)}})

@@ -27,6 +27,8 @@ struct Device {
   bool operator==(const Device&) const = default;
 };
 
+enum class BinaryOp : std::uint8_t { add, subtract, multiply, divide };
+
 KHOP_HOST_DEVICE constexpr Offset ceil_div(Offset value, Offset divisor) {
   return value / divisor + (value % divisor != 0 ? 1 : 0);
 }

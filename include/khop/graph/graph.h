@@ -69,6 +69,9 @@ class Graph {
   std::shared_ptr<PositionIndex> positions_;
 };
 
+// The positions, in order, of the edges from a node to itself.
+Array<Offset> self_loops(const Context& context, const Graph& graph, int relation);
+
 // Throws an IndexError that begins with `argument` unless every id is a node of `type`.
 void check_node_ids(const Context& context, const std::string& argument, const Matrix& ids,
                     const NodeType& type);

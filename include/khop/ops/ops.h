@@ -42,4 +42,36 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
               const Matrix& y, const Matrix& out);
 
+struct Extremum {
+  bool largest = true;
+  Matrix edge_values = {};  // [edge, head]; empty for none
+  BinaryOp op = BinaryOp::multiply;
+};
+
+// out[d, h, c] = the largest or least x[s, h, c] op values[e, h] over edges e = (s, d), in the type
+// of sums, and `positions` says which edge gave it: the first, or the first NaN. Without edges they
+// are 0 and -1.
+void extremum(const Context& context, const Adjacency& adjacency, const SourceRows& x,
+              const Extremum& how, const Matrix& out, const Matrix& positions);
+
+// out[e] = sources[s] op destinations[d] for each edge e = (s, d), or just the one that is given.
+void combine_ends(const Context& context, const Adjacency& adjacency, const Matrix& sources,
+                  const Matrix& destinations, BinaryOp op, const Matrix& out);
+
+// An edge's score for each head is the sum of the terms that are given, through a leaky ReLU.
+struct Scores {
+  Matrix edges = {};
+  Matrix sources = {};
+  Matrix destinations = {};
+  double negative_slope = 1;
+};
+
+// out[e, h] = the softmax of the scores over the edges of e's destination.
+void edge_softmax(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                  const Matrix& out);
+
+// From that result and its gradient, the gradient of each edge's sum of terms.
+void edge_softmax_backward(const Context& context, const Adjacency& adjacency, const Scores& scores,
+                           const Matrix& softmax, const Matrix& gradient, const Matrix& out);
+
 }  // namespace khop

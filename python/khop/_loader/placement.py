@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from khop import _gpu
-from khop._columns import Column, is_sparse
+from khop._columns import Column, host_rows, is_sparse
 from khop._dataset import Dataset
 from khop._features import Features
 
@@ -53,7 +53,7 @@ class Placed:
         self.original = data  # keeps its id from being reused
         graph = data.graph
         movable = [
-            (of_edges, owner, name, column._source if isinstance(column, Features) else column)
+            (of_edges, owner, name, host_rows(column))
             for of_edges, owner, name, column in data._columns()
             if column.device.type == "cpu" and not is_sparse(column) and not column.requires_grad
         ]

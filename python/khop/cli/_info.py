@@ -11,7 +11,7 @@ import typer
 from rich.filesize import decimal
 
 import khop
-from khop._columns import is_sparse
+from khop._columns import host_rows, is_sparse
 from khop._training.settings import Settings
 from khop.cli._summary import contents, describe_contents, relation_name
 
@@ -84,7 +84,7 @@ def _memory(data: khop.Dataset) -> dict[str, int]:
     for columns, count, hops in zip(
         data._node_columns, graph._node_counts, drawn._nodes_per_hop, strict=True
     ):
-        for column in columns.values():
+        for column in map(host_rows, columns.values()):
             sparse = is_sparse(column)
             mapped += (
                 column.values().nbytes + 8 * (column._nnz() + count) if sparse else column.nbytes

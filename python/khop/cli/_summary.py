@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from khop._columns import is_sparse
+from khop._columns import host_rows, is_sparse
 from khop._dataset import Dataset
 from khop._files import dtype_name
 from khop._tables.features import shown
@@ -21,7 +21,7 @@ def contents(data: Dataset) -> dict[str, Any]:
         record = data.metadata.get("import", {}).get("nodes", {}).get(name, {})
         label = record.get("label")
         if label:
-            y = columns["y"]
+            y = host_rows(columns["y"])
             missing = y.isnan() if y.is_floating_point() else y < 0
             missing = missing.all(dim=1) if y.dim() == 2 else missing
             label = {**label, "labelled": count - int(missing.sum())}

@@ -9,7 +9,7 @@ from torch.autograd.function import once_differentiable
 from khop._block import Adjacency
 from khop._columns import Rows, is_sparse, sparse_matrix, take
 from khop._engine import POOLED_BYTES, C, context, empty
-from khop.ops._aggregate import aggregate
+from khop.ops._autograd import aggregate
 from khop.ops._kernels import Source, row_major
 
 _OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
@@ -19,29 +19,45 @@ def _is_own(x: torch.Tensor) -> bool:
     return _OWN_PRODUCTS and x.dtype == torch.float32
 
 
-def _product(a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> torch.Tensor:
-    out = empty(len(a), b.shape[1], a.dtype, a.device)
+def _product(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> None:
     if _is_own(a):
         C.multiply(context(), row_major(a), row_major(b), relu, out)
-        return out
+        return
     torch.mm(a, b, out=out)
-    return out.relu_() if relu else out
+    if relu:
+        out.relu_()
 
 
-def _transposed_product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    if not _is_own(a):
-        return torch.mm(a.t(), b)
-    out = a.new_empty(a.shape[1], b.shape[1])
-    C.multiply_transposed(context(), row_major(a), row_major(b), out)
-    return out
+def _transposed_product(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
+    if _is_own(a):
+        C.multiply_transposed(context(), row_major(a), row_major(b), out)
+    else:
+        torch.mm(a.t(), b, out=out)
+
+
+def _like(x: torch.Tensor) -> torch.Tensor:
+    return empty(len(x), x.shape[1], x.dtype, x.device)
+
+
+def _through_relu(grad: torch.Tensor, active: torch.Tensor) -> torch.Tensor:
+    masked: torch.Tensor = torch.ops.aten.threshold_backward(
+        grad, active, 0, grad_input=_like(grad)
+    )
+    return masked
 
 
 class _PooledLinear(torch.autograd.Function):
-    """x @ weight.T into pooled memory; on the CPU, fresh pages cost as much as the product."""
+    """x[:, h] @ weight[h].T for each head h, into pooled memory.
+
+    On the CPU, fresh pages cost as much as the product.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, relu: bool) -> torch.Tensor:
-        out = _product(x, weight.t(), relu)
+        heads = len(weight)
+        out = empty(len(x), heads * weight.shape[1], x.dtype, x.device)
+        for part, rows, matrix in zip(out.chunk(heads, 1), x.chunk(heads, 1), weight, strict=True):
+            _product(part, rows, matrix.t(), relu)
         ctx.save_for_backward(x, weight, out if relu else None)
         return out
 
@@ -49,15 +65,60 @@ class _PooledLinear(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
         x, weight, active = ctx.saved_tensors
-        if active is not None:
-            masked = empty(len(grad), grad.shape[1], grad.dtype, grad.device)
-            grad = torch.ops.aten.threshold_backward(grad, active, 0, grad_input=masked)
+        heads = len(weight)
+        grads = (grad if active is None else _through_relu(grad, active)).chunk(heads, 1)
         grad_x = grad_weight = None
         if ctx.needs_input_grad[0]:
-            grad_x = _product(grad, weight)
+            grad_x = _like(x)
+            for part, rows, matrix in zip(grad_x.chunk(heads, 1), grads, weight, strict=True):
+                _product(part, rows, matrix)
         if ctx.needs_input_grad[1]:
-            grad_weight = _transposed_product(x, grad).t()
+            grad_weight = weight.new_empty(heads, weight.shape[2], weight.shape[1])
+            for part, rows, given in zip(grad_weight, x.chunk(heads, 1), grads, strict=True):
+                _transposed_product(part, rows, given)
+            grad_weight = grad_weight.mT
         return grad_x, grad_weight, None
+
+
+class _PooledRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+        out = torch.clamp(x, min=0, out=_like(x))
+        ctx.save_for_backward(out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+        return _through_relu(grad, *ctx.saved_tensors)
+
+
+class _PooledAdd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+        return torch.add(x, bias, out=_like(x))
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+        return grad, grad.sum(0)
+
+
+def _is_large(x: torch.Tensor, width: int) -> bool:
+    eager = x.is_cpu and not torch.compiler.is_compiling()
+    return eager and len(x) * width * x.itemsize >= POOLED_BYTES
+
+
+def relu(x: torch.Tensor) -> torch.Tensor:
+    out: torch.Tensor = _PooledRelu.apply(x) if _is_large(x, x.shape[1]) else x.relu()
+    return out
+
+
+def add_bias(x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    if bias is None:
+        return x
+    bias = bias.to(x.dtype)
+    out: torch.Tensor = _PooledAdd.apply(x, bias) if _is_large(x, x.shape[1]) else x + bias
+    return out
 
 
 def compute_dtype(weight: torch.Tensor) -> torch.dtype:
@@ -66,23 +127,37 @@ def compute_dtype(weight: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else weight.dtype
 
 
+def gathered(x: Source) -> torch.Tensor:
+    return take(x) if isinstance(x, Rows) else x
+
+
 def linear(x: Source, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
     """x @ weight.T, and then ReLU if asked."""
-    x = take(x) if isinstance(x, Rows) else x
-    dtype = compute_dtype(weight)
-    if is_sparse(x):  # each row is a weighted sum of the weight's columns
-        pattern = Adjacency(x.crow_indices(), x.col_indices(), None, x.shape[1])
-        out = aggregate(pattern, weight.t(), x.values().unsqueeze(1)).to(dtype)
-    elif x.is_cpu and len(x) * max(weight.shape) * dtype.itemsize >= POOLED_BYTES:
-        pooled: torch.Tensor = _PooledLinear.apply(x.to(dtype), weight.to(dtype), relu)
+    x = gathered(x)
+    if not is_sparse(x):
+        return linear_by_head(x, weight.unsqueeze(0), relu)
+    # Each row is a weighted sum of the weight's columns.
+    pattern = Adjacency(x.crow_indices(), x.col_indices(), None, x.shape[1])
+    out = aggregate(pattern, weight.t(), x.values().unsqueeze(1)).to(compute_dtype(weight))
+    return out.relu() if relu else out
+
+
+def linear_by_head(x: torch.Tensor, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
+    """For x of [n, heads * in] and weight of [heads, out, in], a result of [n, heads * out]."""
+    dtype, (heads, after, before) = compute_dtype(weight), weight.shape
+    x, weight = x.to(dtype), weight.to(dtype)
+    if _is_large(x, heads * max(before, after)):
+        pooled: torch.Tensor = _PooledLinear.apply(x, weight, relu)
         return pooled
+    if heads == 1:
+        out = F.linear(x, weight[0])
     else:
-        out = F.linear(x.to(dtype), weight.to(dtype))
+        out = torch.einsum("nhi,hoi->nho", x.unflatten(1, (heads, before)), weight).flatten(1)
     return out.relu() if relu else out
 
 
 def first_rows(x: Source, count: int) -> Source:
-    if x.shape[0] == count:
+    if x.shape[0] <= count:
         return x
     if isinstance(x, Rows):
         return Rows(x.column, x.ids[:count])

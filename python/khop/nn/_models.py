@@ -1,18 +1,59 @@
-"""Stacks of layers."""
+"""The standard models: layers with ReLU and dropout between them."""
 
 import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from khop._block import TypedBlock
 from khop._convert import as_int
-from khop._loader.batch import Batch
-from khop.nn._linear import first_rows
+from khop._graph import Graph, check_graph
+from khop._schema import RelationKey
+from khop.nn._embedding import TypedInputs
+from khop.nn._gat import GATConv
+from khop.nn._gcn import GCNConv
+from khop.nn._gmm import MoNetLayer
+from khop.nn._layer import Layer
+from khop.nn._linear import first_rows, linear, relu
+from khop.nn._relational import HeteroConv, RGCNConv
 from khop.nn._sage import SAGEConv
+from khop.nn._stack import Stack, each
 
 
-class GraphSAGE(torch.nn.Module):
-    """`SAGEConv` layers, with ReLU and dropout between them."""
+class _Model(Stack):
+    def __init__(
+        self,
+        make: Callable[[int, int, bool], Layer],
+        channels: tuple[int, int, int],
+        num_layers: int,
+        dropout: float,
+    ) -> None:
+        """`make` takes a layer's widths, and whether it is the last."""
+        super().__init__()
+        self._depth = as_int(num_layers, "num_layers", least=1)
+        if not 0 <= dropout < 1:
+            raise ValueError(f"dropout is {dropout}, but must be at least 0 and below 1")
+        self.dropout = dropout
+        widths = itertools.pairwise([channels[0], *[channels[1]] * (num_layers - 1), channels[2]])
+        self.convs = torch.nn.ModuleList(
+            make(*pair, depth == num_layers - 1) for depth, pair in enumerate(widths)
+        )
+
+    def _step(self, depth: int, block: Any, x: Any) -> Any:
+        conv = self.convs[depth]
+        if depth == self._depth - 1:
+            return conv(block, x)
+        x = conv(block, x, _relu=True) if type(conv) is SAGEConv else each(relu, conv(block, x))
+        return each(self._drop, x)
+
+    def _drop(self, x: torch.Tensor) -> torch.Tensor:
+        return F.dropout(x, self.dropout, self.training)
+
+
+class GraphSAGE(_Model):
+    """`SAGEConv` layers."""
 
     def __init__(
         self,
@@ -23,23 +64,166 @@ class GraphSAGE(torch.nn.Module):
         *,
         dropout: float = 0.0,
     ) -> None:
-        super().__init__()
-        hidden = [hidden_channels] * (as_int(num_layers, "num_layers", least=1) - 1)
-        sizes = itertools.pairwise([in_channels, *hidden, out_channels])
-        self.convs = torch.nn.ModuleList(SAGEConv(*pair) for pair in sizes)
-        self.dropout = dropout
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(lambda a, b, _: SAGEConv(a, b), channels, num_layers, dropout)
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        """One row for each seed."""
-        depth = len(self.convs)
-        if len(batch.blocks) < depth:
-            raise ValueError(
-                f"the model has {depth} layers, but the batch has {len(batch.blocks)} hops; "
-                "give one fan-out per layer"
+
+class GCN(_Model):
+    """`GCNConv` layers."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        dropout: float = 0.0,
+    ) -> None:
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(lambda a, b, _: GCNConv(a, b), channels, num_layers, dropout)
+
+
+class MoNet(_Model):
+    """`GMMConv` layers with self-loops, whose coordinates are learned from both ends' degrees."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        kernel_size: int = 3,
+        dropout: float = 0.0,
+    ) -> None:
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(
+            lambda a, b, _: MoNetLayer(a, b, kernel_size), channels, num_layers, dropout
+        )
+
+
+def _head_shape(width: int, heads: int, last: bool) -> tuple[int, int]:
+    if not last and width % as_int(heads, "heads", least=1):
+        raise ValueError(f"hidden_channels is {width}, which {heads} heads cannot share equally")
+    return (width, 1) if last else (width // heads, heads)
+
+
+class GAT(_Model):
+    """`GATConv` layers. `hidden_channels` is the total over heads; the last layer has one head.
+
+    `dropout` also applies to the attention weights.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        heads: int = 1,
+        dropout: float = 0.0,
+    ) -> None:
+        def make(before: int, after: int, last: bool) -> Layer:
+            return GATConv(before, *_head_shape(after, heads, last), dropout=dropout)
+
+        super().__init__(make, (in_channels, hidden_channels, out_channels), num_layers, dropout)
+
+
+class _TypedModel(_Model):
+    _encodes = True
+
+    def __init__(
+        self,
+        make: Callable[[int, int, bool, list[RelationKey]], Layer],
+        graph: Graph,
+        channels: tuple[Mapping[str, int], int, int],
+        num_layers: int,
+        dropout: float,
+    ) -> None:
+        check_graph(graph)
+        relations, (inputs, hidden, out) = graph.relations, channels
+        if relations is None or not isinstance(inputs, Mapping):
+            raise TypeError(
+                f"{type(self).__name__} needs a typed graph, and in_channels by node type"
             )
-        blocks = batch.blocks[-depth:]
-        x = first_rows(batch.nodes._lazily("x"), blocks[0].num_src_nodes)
-        for conv, block in zip(self.convs[:-1], blocks, strict=False):
-            x = F.dropout(conv(block, x, relu=True), self.dropout, self.training)
-        out: torch.Tensor = self.convs[-1](blocks[-1], x)
-        return out
+        super().__init__(
+            lambda a, b, last: make(a, b, last, relations),
+            (hidden, hidden, out),
+            num_layers,
+            dropout,
+        )
+        self.inputs = TypedInputs(inputs, graph.num_nodes, hidden)
+
+    def _encode(self, x: Any, n_id: Any) -> Any:
+        return each(self._drop, self.inputs(x or {}, n_id))
+
+
+class RGCN(_TypedModel):
+    """`RGCNConv` layers on a typed graph. It returns a dict by node type.
+
+    The node types in `in_channels` are first projected to `hidden_channels`. The others get learned
+    embeddings, whose gradients are sparse: train them with `khop.nn.Adam`.
+    """
+
+    def __init__(
+        self,
+        in_channels: Mapping[str, int],
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        graph: Graph,
+        num_bases: int | None = None,
+        dropout: float = 0.0,
+    ) -> None:
+        def make(before: int, after: int, _: bool, relations: list[RelationKey]) -> Layer:
+            return RGCNConv(before, after, relations, num_bases=num_bases)
+
+        super().__init__(
+            make, graph, (in_channels, hidden_channels, out_channels), num_layers, dropout
+        )
+
+
+class _RGATLayer(Layer):
+    """Attention within each relation, summed, plus the node's own row."""
+
+    def __init__(self, before: int, width: int, heads: int, relations: list[RelationKey]) -> None:
+        super().__init__()
+        self.attention = HeteroConv(
+            {
+                key: GATConv(before, width, heads, add_self_loops=False, bias=False)
+                for key in relations
+            }
+        )
+        self.root = torch.nn.Linear(before, width * heads)
+
+    def forward(self, block: TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        messages = self.attention(block, x)
+        own = each(first_rows, x, block.num_dst_nodes)
+        return {
+            t: linear(own[t], self.root.weight) + self.root.bias + messages.get(t, 0) for t in own
+        }
+
+
+class RGAT(_TypedModel):
+    """A `GATConv` for each relation, beside each node's own row. Used like `RGCN`."""
+
+    def __init__(
+        self,
+        in_channels: Mapping[str, int],
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        graph: Graph,
+        heads: int = 1,
+        dropout: float = 0.0,
+    ) -> None:
+        def make(before: int, after: int, last: bool, relations: list[RelationKey]) -> Layer:
+            return _RGATLayer(before, *_head_shape(after, heads, last), relations)
+
+        super().__init__(
+            make, graph, (in_channels, hidden_channels, out_channels), num_layers, dropout
+        )

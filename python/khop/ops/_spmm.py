@@ -1,58 +1,85 @@
-"""Aggregation of neighbours' rows."""
+"""Generalised sparse-dense products: messages from sources and edges, reduced by destination."""
 
 import math
-from typing import Any
 
 import torch
 
-from khop._block import Block, TypedBlock
+from khop._block import Adjacency, Block
 from khop._convert import as_choice
 from khop._graph import Graph
-from khop._rows import FLOATS
-from khop.ops._aggregate import aggregate
+from khop.ops import _autograd
+from khop.ops._checks import BINARY_OPS, aligned, as_block, check_operand, flat
+from khop.ops._kernels import sum_dtype
 
-
-def as_block(graph: Any, operation: str) -> Block:
-    block = graph._block if isinstance(graph, Graph) else graph
-    if isinstance(block, TypedBlock):
-        raise TypeError(f"{operation}: the graph is typed; pass the block of one relation")
-    if not isinstance(block, Block):
-        raise TypeError(f"{operation}: expected a khop.Graph or Block, not {type(graph).__name__}")
-    return block
-
-
-def check_rows(operation: str, name: str, x: Any, block: Block, rows: int, of: str) -> None:
-    if not hasattr(x, "device") or x.dtype not in FLOATS:
-        what = x.dtype if isinstance(x, torch.Tensor) else type(x).__name__
-        raise TypeError(f"{operation}: {name} must be a floating-point tensor, not {what}")
-    if x.device != block.device:
-        raise ValueError(
-            f"{operation}: {name} is on {x.device}, but the block is on {block.device}; "
-            f'move it with {name}.to("{block.device}")'
-        )
-    if len(x.shape) == 0 or x.shape[0] != rows:
-        raise ValueError(f"{operation}: {name} has shape {list(x.shape)} for {rows} {of}")
+REDUCERS = ("sum", "mean", "max", "min")
 
 
 def spmm(
     graph_or_block: Graph | Block,
-    x: torch.Tensor,
+    x: torch.Tensor | None,
     reduce: str = "sum",
     weight: torch.Tensor | None = None,
+    *,
+    op: str = "mul",
 ) -> torch.Tensor:
-    """Reduces, for each destination, the rows of `x` at the sources of its edges.
+    """Reduces, for each destination, the messages x[source] `op` weight[edge].
 
     Args:
         graph_or_block: The edges.
-        x: A row for each source.
-        reduce: "sum" or "mean". A destination without edges gets zero.
-        weight: A factor for each edge, in the order of the graph's edge list or the block's `e_id`.
+        x: A row for each source, or None to reduce `weight` alone. The result has its dtype.
+        reduce: "sum", "mean", "max" or "min". A destination without edges gets zero.
+        weight: A row for each edge. Rows broadcast from the left: for x of shape [n, heads, width],
+            weight may be [edges], [edges, heads] or [edges, heads, width].
+        op: "mul", "div", "add" or "sub".
     """
     block = as_block(graph_or_block, "spmm")
-    mean = as_choice(reduce, "spmm: reduce", ("sum", "mean")) == "mean"
-    check_rows("spmm", "x", x, block, block.num_src_nodes, "source nodes")
+    as_choice(reduce, "spmm: reduce", REDUCERS)
+    as_choice(op, "spmm: op", BINARY_OPS)
+    edges, rows = block._adjacency, block.num_dst_nodes
     if weight is not None:
-        check_rows("spmm", "weight", weight, block, block.num_edges, "edges")
-        weight = weight.reshape(block.num_edges, 1)
-    rows = x.reshape(x.shape[0], math.prod(x.shape[1:]))
-    return aggregate(block._adjacency, rows, weight, mean).view(-1, *x.shape[1:])
+        check_operand("spmm", "weight", weight, block, "edge")
+        if x is None:
+            out = _reduce_edges(edges, flat(weight), reduce)
+            return out.to(weight.dtype).view(rows, *weight.shape[1:])
+    check_operand("spmm", "x", x, block, "src")
+    assert x is not None
+    if weight is None:
+        return _reduce(edges, flat(x), None, reduce, op).to(x.dtype).view(rows, *x.shape[1:])
+
+    # The kernels take x as [n, heads, width] and weight as [edges, heads], so the dimensions in
+    # which the weight varies go first.
+    x, weight, shape = aligned("spmm", x, weight)
+    order = sorted(range(1, x.dim()), key=lambda dim: weight.shape[dim] == 1)
+    arranged = x.expand(-1, *shape).permute(0, *order)
+    values = flat(weight) if math.prod(shape) else None
+    out = _reduce(edges, flat(arranged), values, reduce, op).to(x.dtype)
+    back = [order.index(dim) + 1 for dim in range(1, x.dim())]
+    return out.view(rows, *arranged.shape[1:]).permute(0, *back).contiguous()
+
+
+def _reduce(
+    edges: Adjacency, x: torch.Tensor, values: torch.Tensor | None, reduce: str, op: str
+) -> torch.Tensor:
+    if reduce in ("max", "min"):
+        return _autograd.extremum(edges, x, values, op, reduce == "max")
+    mean = reduce == "mean"
+    if values is None or op == "mul":
+        return _autograd.aggregate(edges, x, values, mean)
+    if op == "div":
+        return _autograd.aggregate(edges, x, values.to(sum_dtype(x.dtype)).reciprocal(), mean)
+    heads = values.shape[1]
+    left = _autograd.aggregate(edges, x, mean=mean, wide=True).unflatten(
+        1, (heads, x.shape[1] // heads)
+    )
+    right = _reduce_edges(edges, values, reduce).unsqueeze(2)
+    return flat(left + right if op == "add" else left - right)
+
+
+def _reduce_edges(edges: Adjacency, values: torch.Tensor, reduce: str) -> torch.Tensor:
+    if reduce in ("max", "min"):
+        ids = edges.edge_ids
+        ids = torch.arange(edges.num_edges, device=values.device) if ids is None else ids
+        by_edge = Adjacency(edges.indptr, ids, None, edges.num_edges)
+        return _autograd.extremum(by_edge, values, None, "mul", reduce == "max")
+    sums = _autograd.sum_edges(edges, values)
+    return sums * _autograd.inverse_degrees(edges, values.dtype) if reduce == "mean" else sums

@@ -19,6 +19,16 @@ struct RowSlices {
   Offset width;
 };
 
+// Element (i, c) of some rows, combined with values[i * stride + c], or values[i * stride] for
+// every c.
+template <class A>
+struct EdgeValues {
+  const A* values;  // null to leave the rows as they are
+  Offset stride;
+  bool per_column;
+  BinaryOp op;
+};
+
 template <class T>
 struct FloatKernels {
   using A = Accumulator<T>;
@@ -26,6 +36,14 @@ struct FloatKernels {
   void (*sum_rows)(const RowSlices& rows, const A* weights, Offset weight_stride, A scale, A* out);
   // out[i * out_stride] = row i . other
   void (*dot_rows)(const RowSlices& rows, const A* other, A* out, Offset out_stride);
+  // out = scale * (sum over i of row i, combined with its values)
+  void (*sum_combined)(const RowSlices& rows, const EdgeValues<A>& values, A scale, A* out);
+  // The first largest or least of each column, and which of one or more rows has it.
+  void (*extreme_rows)(const RowSlices& rows, const EdgeValues<A>& values, bool largest, A* out,
+                       Offset* which);
+  void (*combine)(const T* left, const T* right, BinaryOp op, Offset count, T* out);
+  // In place, for values that are not positive.
+  void (*exponentiate)(A* values, Offset count);
   void (*widen)(const T* from, Offset count, A* to);
   void (*narrow)(const A* from, Offset count, T* to);
 };

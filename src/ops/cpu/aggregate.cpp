@@ -35,7 +35,13 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency, const 
                 : narrows ? buffer.data()
                           : out.row<A>(piece.row);
       const std::byte* const* rows = window.rows_of(piece);
-      for (Offset head = 0; head < heads.count; ++head) {
+      const bool per_column = weighted && heads.per_column();
+      if (per_column) {
+        kernel.sum_combined({rows, count, 0, out.columns},
+                            {weights.data(), heads.count, true, BinaryOp::multiply},
+                            scale_of(piece.row), sums);
+      }
+      for (Offset head = 0; !per_column && head < heads.count; ++head) {
         kernel.sum_rows({rows, count, heads.source_column(head), heads.width},
                         weighted ? &weights[head] : nullptr, heads.count, scale_of(piece.row),
                         sums + head * heads.width);
@@ -64,7 +70,7 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
                const Aggregation& how, const Matrix& out) {
   visit_float(x.table.rows.dtype, [&]<class T>(T) {
     aggregate_as<T>(context, AdjacencyView(adjacency), view_of(x.table, x.ids), how,
-                    heads_of(how, x, out), out);
+                    heads_of(how.edge_weights, x, out), out);
   });
 }
 

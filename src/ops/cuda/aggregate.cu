@@ -58,11 +58,11 @@ void aggregate_as(const Context& context, const Adjacency& adjacency, const Sour
                   const Aggregation& how, const Matrix& out) {
   using A = Accumulator<T>;
   const AdjacencyView edges(adjacency);
-  reduce_lists(
-      context, "aggregate", edges, out.columns / Count,
-      WeightedSum<T, Count>{edges, view_of(x.table, x.ids), MatrixView<const A>(how.edge_weights),
-                            MatrixView<const A>(how.source_scale), heads_of(how, x, out), how.mean,
-                            out.dtype != dtype_of<A>(), MatrixView<std::byte>(out)});
+  reduce_lists(context, "aggregate", edges, out.columns / Count,
+               WeightedSum<T, Count>{
+                   edges, view_of(x.table, x.ids), MatrixView<const A>(how.edge_weights),
+                   MatrixView<const A>(how.source_scale), heads_of(how.edge_weights, x, out),
+                   how.mean, out.dtype != dtype_of<A>(), MatrixView<std::byte>(out)});
 }
 
 }  // namespace
@@ -71,7 +71,8 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
                const Aggregation& how, const Matrix& out) {
   visit_float(x.table.rows.dtype, [&](auto element) {
     using T = decltype(element);
-    const bool packed = packs_of_four<T>(heads_of(how, x, out).width, alignment_of(x.table));
+    const bool packed =
+        packs_of_four<T>(heads_of(how.edge_weights, x, out).width, alignment_of(x.table));
     (packed ? aggregate_as<T, 4> : aggregate_as<T, 1>)(context, adjacency, x, how, out);
   });
 }

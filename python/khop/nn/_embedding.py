@@ -1,0 +1,99 @@
+"""Rows of one width for every node type, learned where a type has no features."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from khop._convert import as_int
+from khop.nn._linear import linear
+
+
+class TypedInputs(torch.nn.Module):
+    """Projects the types in `in_channels`, and looks the others up in embedding tables."""
+
+    def __init__(
+        self, in_channels: Mapping[str, int], num_nodes: Mapping[str, int], width: int
+    ) -> None:
+        super().__init__()
+        for t in in_channels.keys() - num_nodes.keys():
+            raise ValueError(
+                f"in_channels names the node type {t!r}, but the graph has {[*num_nodes]}"
+            )
+        self.types = sorted(num_nodes)
+        self.encoders = torch.nn.ModuleList(
+            torch.nn.Linear(as_int(in_channels[t], f"in_channels[{t!r}]", least=1), width)
+            if t in in_channels
+            else embedding(num_nodes[t], width)
+            for t in self.types
+        )
+
+    def forward(self, x: Mapping[str, Any], n_id: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+        out = {}
+        for t, encoder in zip(self.types, self.encoders, strict=True):
+            weight = encoder.get_parameter("weight")
+            if weight.device != n_id[t].device:
+                raise ValueError(
+                    f"the inputs of node type {t!r} are on {weight.device}, but the batch is on "
+                    f'{n_id[t].device}; move the model with model.to("{n_id[t].device}")'
+                )
+            if not isinstance(encoder, torch.nn.Linear):
+                out[t] = encoder(n_id[t])
+            elif t in x and x[t].shape[1:] == (encoder.in_features,):
+                out[t] = linear(x[t], weight) + encoder.bias
+            else:
+                found = f"shape {list(x[t].shape)}" if t in x else "none"
+                raise ValueError(
+                    f"node type {t!r} needs {encoder.in_features} features in 'x', but has {found}"
+                )
+        return out
+
+
+def embedding(count: int, width: int) -> torch.nn.Embedding:
+    """Its gradient is sparse: a row for each node of the batch."""
+    table = torch.nn.Embedding(count, width, sparse=True)
+    torch.nn.init.normal_(table.weight, std=0.1)
+    return table
+
+
+class Adam(torch.optim.Adam):
+    """torch's Adam, which also takes embedding tables, at a cost that follows the batch.
+
+    For a parameter with a sparse gradient, only the rows in that gradient and their moments change.
+    """
+
+    def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = None if closure is None else closure()
+        sparse = [
+            (group, table, table.grad)
+            for group in self.param_groups
+            for table in group["params"]
+            if table.grad is not None and table.grad.is_sparse
+        ]
+        try:
+            for group, table, grad in sparse:
+                self._step_rows(group, table, grad.coalesce())
+                table.grad = None
+            super().step()
+        finally:
+            for _, table, grad in sparse:
+                table.grad = grad
+        return loss
+
+    @torch.no_grad()
+    def _step_rows(self, group: dict[str, Any], table: torch.Tensor, grad: torch.Tensor) -> None:
+        if group["amsgrad"] or group["maximize"] or group.get("decoupled_weight_decay"):
+            raise ValueError("amsgrad, maximize and decoupled decay do not take sparse gradients")
+        state = self.state[table]
+        if not state:
+            moments = {name: torch.zeros_like(table) for name in ("exp_avg", "exp_avg_sq")}
+            state.update(step=torch.tensor(0.0), **moments)
+        state["step"] += 1
+        (first, second), step, rows = group["betas"], float(state["step"]), grad.indices()[0]
+        values = grad.values().add(table[rows], alpha=group["weight_decay"])
+        mean = state["exp_avg"][rows] = state["exp_avg"][rows].lerp(values, 1 - first)
+        square = state["exp_avg_sq"][rows] = state["exp_avg_sq"][rows].lerp(values**2, 1 - second)
+        spread = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
+        table.index_add_(0, rows, mean / spread, alpha=-float(group["lr"]) / (1 - first**step))

@@ -1,0 +1,57 @@
+"""The graph convolution of Kipf and Welling (2017)."""
+
+from typing import Any
+
+import torch
+
+from khop._block import Block
+from khop._convert import as_int
+from khop._graph import Graph
+from khop.nn._layer import Layer, glorot_linear, layer_inputs, optional_bias, with_self_loops
+from khop.nn._linear import add_bias, linear
+from khop.ops._autograd import aggregate
+from khop.ops._kernels import sum_dtype
+
+
+class GCNConv(Layer):
+    """A sum over neighbours, each divided by the root of both ends' degrees in the whole graph.
+
+    A sampled sum is scaled by eligible over drawn edges. Parameters have PyG's names, and as there,
+    `add_self_loops` gives every node exactly one loop.
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, *, add_self_loops: bool = True, bias: bool = True
+    ) -> None:
+        super().__init__()
+        self.in_channels = as_int(in_channels, "in_channels", least=1)
+        self.out_channels = as_int(out_channels, "out_channels", least=1)
+        self.add_self_loops = add_self_loops
+        self.lin = glorot_linear(in_channels, out_channels)
+        self.bias = optional_bias(out_channels, bias)
+
+    def forward(self, block: Graph | Block, x: Any) -> torch.Tensor:
+        given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
+        block, loops = given.block, int(self.add_self_loops)
+        if not block._same_type:
+            raise ValueError("GCNConv needs sources and destinations of one node type")
+        edges = with_self_loops(self, block) if loops else block._by_position
+        eligible = block._eligible_degrees(without_loops=bool(loops)).to(
+            sum_dtype(self.lin.weight.dtype)
+        )
+        norms = torch.where(eligible + loops > 0, (eligible + loops).rsqrt(), 0)
+        sizes, own = edges.indptr.diff(), norms[: block.num_dst_nodes]
+        scales = own * eligible[: len(own)] / (sizes - loops).clamp(min=1)
+        weights = norms[edges.indices] * scales.repeat_interleave(
+            sizes, output_size=edges.num_edges
+        )
+        if loops:
+            weights[edges.indptr[1:] - 1] = own.square()
+        weights = weights.unsqueeze(1)
+        if given.projects_first(self.out_channels):
+            return add_bias(
+                aggregate(edges, linear(given.sources, self.lin.weight), weights), self.bias
+            )
+        return add_bias(
+            linear(aggregate(edges, given.sources, weights, wide=True), self.lin.weight), self.bias
+        )

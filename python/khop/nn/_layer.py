@@ -1,0 +1,87 @@
+"""What the layers share."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._block import Adjacency, Block
+from khop._columns import is_sparse, readable
+from khop._convert import as_int
+from khop.nn._linear import first_rows
+from khop.ops._checks import as_block, check_rows
+from khop.ops._kernels import Source
+
+Channels = int | tuple[int, int]
+MEMORY_COST = 8  # moving a number through an edge takes about as long as this many multiplications
+
+
+class Layer(torch.nn.Module):
+    """A module that passes messages: `layer(block, x)` has a row for each destination.
+
+    `x` has a row for each source. Between two node types it is a pair, whose second part starts
+    with the destinations' rows. Subclass this to use a layer of your own in `Sequential`.
+    """
+
+
+class Inputs(NamedTuple):
+    block: Block
+    sources: Source
+    destinations: Source
+
+    def projects_first(self, head_width: int) -> bool:
+        """Whether projecting each source costs less than projecting each destination's sum."""
+        if is_sparse(self.sources):
+            return True
+        block, width = self.block, self.sources.shape[1]
+        before = (block.num_src_nodes * width + MEMORY_COST * block.num_edges) * head_width
+        after = (block.num_dst_nodes * head_width + MEMORY_COST * block.num_edges) * width
+        return bool(before < after)
+
+
+def as_channels(value: Channels) -> tuple[int, int]:
+    pair = value if isinstance(value, tuple) else (value, value)
+    return as_int(pair[0], "in_channels", least=1), as_int(pair[1], "in_channels", least=1)
+
+
+def layer_inputs(layer: Layer, graph: Any, x: Any, channels: tuple[int, int]) -> Inputs:
+    name = type(layer).__name__
+    block = as_block(graph, name)
+    paired = type(x) is tuple
+    if not paired and not block._same_type:
+        raise ValueError(f"{name}: the block joins two node types, so x must be a pair of tensors")
+    sources = x[0] if paired else x
+    check_rows(name, "x", sources, block, block.num_src_nodes, "source nodes")
+    sources = readable(sources)
+    destinations = first_rows(x[1] if paired else sources, block.num_dst_nodes)
+    check_rows(name, "x", destinations, block, block.num_dst_nodes, "destination nodes")
+    for rows, width in zip((sources, destinations), channels, strict=True):
+        if rows.shape[1:] != (width,):
+            raise ValueError(f"{name}: x has shape {list(rows.shape)} instead of [n, {width}]")
+    for weight in layer.parameters():
+        if weight.device != block.device:
+            raise ValueError(f"{name} is on {weight.device}, but the block is on {block.device}")
+    return Inputs(block, sources, readable(destinations))
+
+
+def with_self_loops(layer: Layer, block: Block) -> Adjacency:
+    """The block's edges without the graph's own self-loops, and one that ends each list."""
+    if not block._same_type:
+        raise ValueError(
+            f"{type(layer).__name__}: self-loops need one node type; pass add_self_loops=False"
+        )
+    return block._looped
+
+
+def glorot(*shape: int) -> torch.nn.Parameter:
+    bound = (6 / (shape[-2] + shape[-1])) ** 0.5
+    return torch.nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+def glorot_linear(in_channels: int, out_channels: int) -> torch.nn.Linear:
+    layer = torch.nn.Linear(in_channels, out_channels, bias=False)
+    torch.nn.init.xavier_uniform_(layer.weight)
+    return layer
+
+
+def optional_bias(size: int, wanted: bool) -> torch.nn.Parameter | None:
+    return torch.nn.Parameter(torch.zeros(size)) if wanted else None

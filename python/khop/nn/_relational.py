@@ -1,0 +1,104 @@
+"""Layers for typed graphs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from khop._block import TypedBlock
+from khop._convert import as_choice, as_int
+from khop._graph import Graph
+from khop._schema import RelationKey
+from khop.nn._layer import Layer, glorot, layer_inputs, optional_bias
+from khop.nn._linear import add_bias, first_rows, linear
+from khop.ops._autograd import aggregate
+from khop.ops._checks import as_typed_block, check_rows
+from khop.ops._relations import CROSS_REDUCERS, across_relations
+
+
+def _typed_inputs(layer: Layer, graph: Any, x: Any, relations: Sequence[RelationKey]) -> TypedBlock:
+    name = type(layer).__name__
+    block = as_typed_block(graph, name)
+    if not isinstance(x, Mapping):
+        raise TypeError(f"{name}: x must be a dict by node type, not {type(x).__name__}")
+    for key in relations:
+        if key not in block:
+            raise ValueError(f"{name}: the graph has no relation {key}")
+        for t in (key[0], key[2]):
+            if t not in x:
+                raise ValueError(f"{name}: x has no rows for node type {t!r}")
+            check_rows(name, f"x[{t!r}]", x[t], block[key], block.num_src_nodes[t], "source nodes")
+    return block
+
+
+class HeteroConv(Layer):
+    """Applies one layer per relation, and joins the results by destination type.
+
+    Args:
+        layers: A layer for each relation that should count.
+        cross: "sum", "mean", "max", "min" or "stack".
+    """
+
+    def __init__(self, layers: Mapping[RelationKey, torch.nn.Module], cross: str = "sum") -> None:
+        super().__init__()
+        self.relations = sorted(layers)
+        self.layers = torch.nn.ModuleList(layers[key] for key in self.relations)
+        self.cross = as_choice(cross, "cross", CROSS_REDUCERS)
+
+    def forward(self, block: Graph | TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        block = _typed_inputs(self, block, x, self.relations)
+        results = [
+            (key, layer(block[key], x[key[0]] if key[0] == key[2] else (x[key[0]], x[key[2]])))
+            for key, layer in zip(self.relations, self.layers, strict=True)
+        ]
+        return across_relations(results, self.cross)
+
+
+class RGCNConv(Layer):
+    """The relational convolution of Schlichtkrull et al. (2018), with PyG's parameter names.
+
+    A node gets root(own row) plus, for each relation, its neighbours' mean through weight[r].
+
+    Args:
+        in_channels: The width of every node type's rows.
+        out_channels: The width of the result.
+        relations: In the order of their weights.
+        num_bases: Makes each relation's weight a mix of this many shared ones.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        relations: Sequence[RelationKey],
+        *,
+        num_bases: int | None = None,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.in_channels = as_int(in_channels, "in_channels", least=1)
+        self.out_channels = as_int(out_channels, "out_channels", least=1)
+        self.relations = list(relations)
+        count = len(relations) if num_bases is None else as_int(num_bases, "num_bases", least=1)
+        self.weight = glorot(count, in_channels, out_channels)
+        self.comp = None if num_bases is None else glorot(len(relations), count)
+        self.root = glorot(in_channels, out_channels)
+        self.bias = optional_bias(out_channels, bias)
+
+    def forward(self, block: Graph | TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        block = _typed_inputs(self, block, x, self.relations)
+        weights = self.weight if self.comp is None else torch.tensordot(self.comp, self.weight, 1)
+        out = {
+            t: add_bias(linear(first_rows(rows, block.num_dst_nodes[t]), self.root.t()), self.bias)
+            for t, rows in x.items()
+        }
+        for key, weight in zip(self.relations, weights, strict=True):
+            pair = (x[key[0]], x[key[2]])
+            given = layer_inputs(self, block[key], pair, (self.in_channels, self.in_channels))
+            edges = given.block._adjacency
+            if given.projects_first(self.out_channels):
+                message = aggregate(edges, linear(given.sources, weight.t()), mean=True)
+            else:
+                message = linear(aggregate(edges, given.sources, mean=True, wide=True), weight.t())
+            out[key[2]] = out[key[2]] + message
+        return out

@@ -1,0 +1,98 @@
+"""Models as stacks of steps, which both a batch and `khop.infer` can run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from khop._graph import Graph
+from khop._loader.batch import Batch
+from khop.nn._layer import Layer
+from khop.nn._linear import first_rows, gathered
+
+
+def each(function: Callable[..., Any], x: Any, *more: Any) -> Any:
+    """Applies a function to rows, or to each node type's."""
+    if isinstance(x, Mapping):
+        return {t: function(rows, *(other[t] for other in more)) for t, rows in x.items()}
+    return None if x is None else function(x, *more)
+
+
+class Stack(torch.nn.Module):
+    """`_encode` treats each node alone, and each `_step` passes messages once."""
+
+    _depth: int
+    _encodes = False  # whether `_encode` computes anything
+
+    def _encode(self, x: Any, n_id: Any) -> Any:
+        return x
+
+    def _step(self, depth: int, block: Any, x: Any) -> Any:
+        raise NotImplementedError
+
+    def forward(self, batch: Batch | Graph, x: Any = None) -> Any:
+        """One row for each seed of a batch, or each node of a whole graph; by type if typed.
+
+        `x` has the input rows. For a batch it defaults to the column "x".
+        """
+        blocks, x, n_id = self._unpack(batch, x)
+        x = self._encode(x, n_id)
+        for depth, block in enumerate(blocks):
+            x = self._step(depth, block, x)
+        return x
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _unpack(self, batch: Batch | Graph, x: Any) -> tuple[list[Any], Any, Any]:
+        if isinstance(batch, Graph):
+            whole = batch._block
+            device = whole.device
+            return (
+                [whole] * self._depth,
+                x,
+                each(lambda n: torch.arange(n, device=device), batch.num_nodes),
+            )
+        if not isinstance(batch, Batch):
+            raise TypeError(
+                f"a model takes a loader's batch or a graph, not {type(batch).__name__}"
+            )
+        if len(batch.blocks) < self._depth:
+            raise ValueError(
+                f"the model has {self._depth} layers, but the batch has {len(batch.blocks)} hops; "
+                "give one fan-out per layer"
+            )
+        blocks = batch.blocks[-self._depth :]
+        x, counts = batch.nodes._lazily("x") if x is None else x, blocks[0].num_src_nodes
+        if x is None and not self._encodes:
+            raise ValueError("the dataset has no node column 'x' for the model to read")
+        return blocks, each(first_rows, x, counts), each(first_rows, batch.n_id, counts)
+
+
+class Sequential(Stack):
+    """A model from layers and from ordinary modules, such as ReLU, that treat each row alone.
+
+    On a typed graph an ordinary module is applied to every node type.
+    """
+
+    def __init__(self, *modules: torch.nn.Module) -> None:
+        super().__init__()
+        self.parts = torch.nn.ModuleList(modules)
+        layers = [index for index, module in enumerate(modules) if isinstance(module, Layer)]
+        if not layers:
+            raise ValueError("Sequential needs at least one khop.nn.Layer")
+        self._bounds = [*layers, len(modules)]
+        self._depth, self._encodes = len(layers), layers[0] > 0
+
+    def _row_wise(self, first: int, last: int, x: Any) -> Any:
+        for index in range(first, last):
+            x = each(self.parts[index], each(gathered, x))
+        return x
+
+    def _encode(self, x: Any, n_id: Any) -> Any:
+        return self._row_wise(0, self._bounds[0], x)
+
+    def _step(self, depth: int, block: Any, x: Any) -> Any:
+        first, last = self._bounds[depth : depth + 2]
+        layer = self.parts[first]
+        if not type(layer).__module__.startswith("khop."):  # a user's layer expects tensors
+            x = each(gathered, x)
+        return self._row_wise(first + 1, last, layer(block, x))
