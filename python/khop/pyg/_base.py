@@ -1,0 +1,192 @@
+"""What the two adapters share: PyG's sampling arguments, and DataLoader's ways to order inputs."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from torch_geometric.sampler import NumNeighbors
+
+from khop._convert import INT64_MAX, as_choice, as_flag, as_int, as_int64
+from khop._dataset import Dataset
+from khop._graph import Graph
+from khop._loader.base import Cursor, Loader
+from khop._loader.batch import Batch
+from khop.pyg._attributes import Attributes
+from khop.pyg._structure import graph_of, stores_of
+
+ORDERING = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "generator")
+# These tune worker processes, of which there are none. PyG itself discards the last two.
+IGNORED = (
+    "num_workers", "persistent_workers", "prefetch_factor", "worker_init_fn", "timeout",
+    "multiprocessing_context", "pin_memory", "pin_memory_device", "in_order", "collate_fn",
+    "dataset",
+)  # fmt: skip
+UNSUPPORTED = {
+    "transform_sampler_output": "columns are gathered with the sample; use transform",
+    "neighbor_sampler": "khop does the sampling; give its arguments to the loader",
+    "custom_cls": "batches have the class of data",
+}
+LONGEST_RUN = 256  # batches read ahead from a sampler, which may be endless
+
+
+class Adapter(DataLoader[Any]):
+    """A subclass makes the khop loader for its inputs, and labels that loader's batches."""
+
+    def _read(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        *,
+        replace: bool,
+        subgraph_type: Any,
+        disjoint: bool,
+        temporal_strategy: str,
+        time_attr: str | None,
+        weight_attr: str | None,
+        transform: Callable[[Any], Any] | None,
+        directed: bool,
+        others: dict[str, Any],
+    ) -> None:
+        """Checks the arguments that do not concern the inputs, and builds the graph."""
+        name = type(self).__name__
+        for key, value in others.items():
+            if key in UNSUPPORTED and value is not None:
+                raise ValueError(f"{name} does not support {key}: {UNSUPPORTED[key]}")
+            if key not in (*ORDERING, *IGNORED, *UNSUPPORTED):
+                raise TypeError(f"{name} has no argument {key!r}")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be callable, not {transform!r}")
+        self._ordering = {key: others[key] for key in ORDERING if key in others}
+        as_int(self._ordering.get("batch_size", 1), "batch_size", least=1)
+        if not as_flag(directed, "directed"):
+            warnings.warn("PyG deprecates directed; use subgraph_type='induced'", stacklevel=3)
+            subgraph_type = "induced"
+        self._subgraph_type = as_choice(
+            getattr(subgraph_type, "value", subgraph_type),
+            "subgraph_type",
+            ("directional", "bidirectional", "induced"),
+        )
+        as_choice(temporal_strategy, "temporal_strategy", ("uniform", "last"))
+
+        self.data, self.transform = data, transform
+        self._graph = graph_of(data, time_attr, weight_attr)
+        self._attributes = Attributes(data, self._graph)
+        if replace and any("adj_t" in s for s in stores_of(self._attributes.blank)[1].values()):
+            raise ValueError("replace=True repeats edges, which adj_t cannot hold; give edge_index")
+        self._fanouts = _fanouts(num_neighbors, self._graph)
+        self._sample_options: dict[str, Any] = {
+            "replace": replace,
+            "weighted": weight_attr is not None,
+            "disjoint": disjoint,
+            "induced": self._subgraph_type == "induced",
+        }
+        if time_attr is not None:
+            self._sample_options.update(inclusive=True, temporal=temporal_strategy)
+
+    def _start(self, count: int, input_id: Any, device: Any) -> None:
+        """Makes the khop loader, once the subclass has read its `count` inputs."""
+        ordering = self._ordering
+        super().__init__(range(count), **ordering)  # type: ignore[arg-type]
+        self._own_order = any(ordering.get(key) is not None for key in ("sampler", "batch_sampler"))
+        self._input_id = None
+        if input_id is not None:
+            self._input_id = as_int64(input_id, "input_id", count, "inputs")
+        self._loader_options: dict[str, Any] = {
+            "batch_size": self.batch_size or 1,
+            "shuffle": bool(ordering.get("shuffle")),
+            "drop_last": self.drop_last,
+            "random_seed": 0,  # each pass brings its own
+            "device": device,
+            "fetch": None,
+        }
+        self._loader = self._new_loader(self._attributes.dataset)
+
+    def _new_loader(self, data: Dataset) -> Loader:
+        raise NotImplementedError
+
+    def _narrow(self, loader: Any, items: torch.Tensor) -> None:
+        """Leaves a copy of the khop loader with these of its inputs."""
+        raise NotImplementedError
+
+    def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
+        """The batch as PyG's data. `items` are its positions among the inputs, on the host."""
+        raise NotImplementedError
+
+    def _input_ids(self, items: torch.Tensor) -> torch.Tensor:
+        return items if self._input_id is None else self._input_id[items]
+
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        if self._own_order:
+            assert self.batch_sampler is not None
+            return self._pass(_runs(self.batch_sampler, self._loader._num_items, "the sampler"))
+        return self._pass(None)
+
+    def __call__(self, index: Any) -> Any:
+        """The batch of the inputs at these positions."""
+        (batch,) = self._pass(_runs([index], self._loader._num_items, "index"))
+        return batch
+
+    def _pass(self, runs: Iterable[list[torch.Tensor]] | None) -> Iterator[Any]:
+        if not self._attributes.describes(self.data):
+            attributes = Attributes(self.data, self._graph)
+            self._loader, self._attributes = self._new_loader(attributes.dataset), attributes
+        loader, attributes = self._loader, self._attributes
+        where = "cpu" if self.generator is None else self.generator.device
+        random_seed = int(torch.randint(INT64_MAX, (), generator=self.generator, device=where))
+
+        def convert(batch: Batch, order: torch.Tensor | None) -> Any:
+            items = torch.cat(batch._input_ids).cpu()
+            data = self._label(batch, items if order is None else order[items], attributes)
+            return data if self.transform is None else self.transform(data)
+
+        def batches() -> Iterator[Any]:
+            if runs is None:
+                for batch in loader._batches(Cursor(random_seed, 0, 0)):
+                    yield convert(batch, None)
+            for number, run in enumerate(runs or ()):
+                part, order = copy.copy(loader), torch.cat(run)
+                part._num_items, part._batch_size = len(order), len(run[0])
+                part._shuffle = part._drop_last = False
+                self._narrow(part, order)
+                for batch in part._batches(Cursor(random_seed, number, 0)):
+                    yield convert(batch, order)
+
+        return batches()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+def _fanouts(num_neighbors: Any, graph: Graph) -> Any:
+    if isinstance(num_neighbors, dict):
+        num_neighbors = NumNeighbors(num_neighbors)
+    if not isinstance(num_neighbors, NumNeighbors):
+        return num_neighbors
+    if graph.relations is None and isinstance(num_neighbors.values, dict):
+        raise TypeError("num_neighbors must be a list, since the graph has no edge types")
+    # A copy, as NumNeighbors remembers its answer for the first graph that asks.
+    return NumNeighbors(num_neighbors.values, num_neighbors.default).get_values(graph.relations)
+
+
+def _runs(batches: Iterable[Any], count: int, name: str) -> Iterator[list[torch.Tensor]]:
+    """Groups batches into what the engine makes in one pass: equal sizes, but for a short last."""
+    run: list[torch.Tensor] = []
+    for indices in batches:
+        items = as_int64(indices, name).clone()
+        if not len(items):
+            raise ValueError(f"{name} gives an empty batch")
+        for value in map(int, items.aminmax()):
+            if not 0 <= value < count:
+                raise IndexError(f"{name} gives {value}, but the loader has {count} inputs")
+        if run and len(items) > len(run[0]):
+            yield run
+            run = []
+        run.append(items)
+        if len(items) < len(run[0]) or len(run) == LONGEST_RUN:
+            yield run
+            run = []
+    if run:
+        yield run
