@@ -103,6 +103,16 @@ class Adapter(DataLoader[Any]):
             "fetch": None,
         }
         self._loader = self._new_loader(self._attributes.dataset)
+        self._copies: dict[int, torch.Tensor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        remade = ("_loader", "_attributes", "_copies")
+        return {name: value for name, value in vars(self).items() if name not in remade}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._attributes, self._copies = Attributes(self.data, self._graph), {}
+        self._loader = self._new_loader(self._attributes.dataset)
 
     def _new_loader(self, data: Dataset) -> Loader:
         raise NotImplementedError
@@ -112,11 +122,19 @@ class Adapter(DataLoader[Any]):
         raise NotImplementedError
 
     def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
-        """The batch as PyG's data. `items` are its positions among the inputs, on the host."""
+        """The batch as PyG's data. `items` are its positions among the inputs."""
         raise NotImplementedError
 
-    def _input_ids(self, items: torch.Tensor) -> torch.Tensor:
-        return items if self._input_id is None else self._input_id[items]
+    def _pick(self, values: torch.Tensor | None, items: torch.Tensor) -> torch.Tensor | None:
+        """Rows of one of the loader's own arrays, from a copy where the batch is."""
+        if values is None:
+            return None
+        if id(values) not in self._copies:
+            self._copies[id(values)] = values.to(items.device)
+        return self._copies[id(values)][items]
+
+    def _input_ids(self, items: torch.Tensor) -> torch.Tensor | None:
+        return items if self._input_id is None else self._pick(self._input_id, items)
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._own_order:
@@ -138,7 +156,7 @@ class Adapter(DataLoader[Any]):
         random_seed = int(torch.randint(INT64_MAX, (), generator=self.generator, device=where))
 
         def convert(batch: Batch, order: torch.Tensor | None) -> Any:
-            items = torch.cat(batch._input_ids).cpu()
+            items = torch.cat(batch._input_ids)
             data = self._label(batch, items if order is None else order[items], attributes)
             return data if self.transform is None else self.transform(data)
 
@@ -151,6 +169,7 @@ class Adapter(DataLoader[Any]):
                 part._num_items, part._batch_size = len(order), len(run[0])
                 part._shuffle = part._drop_last = False
                 self._narrow(part, order)
+                order = order.to(part._device)
                 for batch in part._batches(Cursor(random_seed, number, 0)):
                     yield convert(batch, order)
 

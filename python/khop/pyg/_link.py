@@ -204,12 +204,8 @@ class LinkNeighborLoader(Adapter):
             ends = [owners if self._binary else owners[:count], owners]
             roots = torch.cat(ends[::-1] if self._ends[0] > self._ends[1] else ends)
         out = attributes.data_of(batch, self._subgraph_type, roots)
-
-        def of_batch(values: torch.Tensor | None) -> torch.Tensor | None:
-            return None if values is None else values[items].to(device, non_blocking=True)
-
-        store, times = attributes.store(out, self._key), of_batch(self._times)
-        store.input_id = self._input_ids(items).to(device, non_blocking=True)
+        store, times = attributes.store(out, self._key), self._pick(self._times, items)
+        store.input_id = self._input_ids(items)
         if self._triplet:
             source, destination = (attributes.store(out, self._key[end]) for end in (0, 2))
             source.src_index, destination.dst_pos_index = pairs[:, :count]
@@ -217,7 +213,7 @@ class LinkNeighborLoader(Adapter):
             source.seed_time = destination.seed_time = times
             store.edge_label_index = store.edge_label_time = None
             return out
-        labels = of_batch(self._labels)
+        labels = self._pick(self._labels, items)
         if self._binary:
             labels = torch.ones(count, device=device) if labels is None else labels
             labels = torch.cat([labels, labels.new_zeros(len(owners) - count, *labels.shape[1:])])

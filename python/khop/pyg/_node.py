@@ -75,7 +75,7 @@ class NeighborLoader(Adapter):
             if input_id is None and given.dtype == torch.bool:
                 input_id = self._seeds
 
-        self._times, self._shows_times = None, input_time is not None
+        self._times = None
         if input_time is not None:
             self._times = as_int64(input_time, "input_time", len(self._seeds), "seeds").clone()
         elif time_attr is not None:
@@ -125,10 +125,7 @@ class NeighborLoader(Adapter):
     def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
         out = attributes.data_of(batch, self._subgraph_type, None)
         store = attributes.store(out, self._graph._schema.types.keys[self._type])
-        device = self._loader._device
-        store.input_id = self._input_ids(items).to(device, non_blocking=True)
-        store.seed_time = None
-        if self._shows_times and self._times is not None:
-            store.seed_time = self._times[items].to(device, non_blocking=True)
+        store.input_id = self._input_ids(items)
+        store.seed_time = None if self.input_time is None else self._pick(self._times, items)
         store.batch_size = len(items)
         return out

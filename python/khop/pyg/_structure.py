@@ -28,7 +28,8 @@ def entries_of(adj_t: Any) -> torch.Tensor:
             f"adj_t must be a torch.sparse tensor, not a {type(adj_t).__name__}; use "
             "ToSparseTensor(layout=torch.sparse_csr), or give edge_index"
         )
-    return adj_t.to_sparse_coo().coalesce()
+    entries: torch.Tensor = adj_t.to_sparse_coo().coalesce()
+    return entries
 
 
 def graph_of(data: Any, time_attr: str | None, weight_attr: str | None) -> Graph:
