@@ -1,4 +1,4 @@
-"""Peak anonymous memory (RssAnon) over its level after loading, for each epoch of training."""
+"""Peak anonymous memory (RssAnon) over its level after loading, in training and in inference."""
 
 import re
 import threading
@@ -48,6 +48,8 @@ def main() -> None:
     for epoch in (1, 2, 3):
         peak = peak_gib(lambda: [step(batch) for batch in loader])
         print(f"epoch {epoch}: +{peak - loaded:.3f} GiB", flush=True)
+    peak = peak_gib(lambda: khop.infer(model, data, memory="2GiB"))
+    print(f"inference with a budget of 2 GiB: +{peak - loaded:.3f} GiB")
 
 
 if __name__ == "__main__":

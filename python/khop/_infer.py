@@ -69,6 +69,7 @@ def infer(
     modes = {module: module.training for module in model.modules()}
     console = Console(stderr=True)
     shown = console.is_terminal if progress is None else progress
+    C.release_pool()  # what training left idle must not count against the budget
     try:
         with torch.no_grad(), Progress(console=console, transient=True, disable=not shown) as bar:
             run = _Run(model.eval(), data, time, as_bytes(memory, "memory"), spill, bar)

@@ -109,12 +109,13 @@ class Pool {
   }
 
   Blocks::iterator add_block(Offset bytes) {
-    // Batches differ a little in size. Spare room costs nothing until it is touched.
-    const Offset size = whole_pages(bytes + bytes / 8);
+    const Offset size = whole_pages(bytes + bytes / 16);  // batches differ a little in size
     const Offset live = usage_.live_bytes + size;
     const Offset limit = std::max(peak_bytes_, live) / 2 * 3;
     while (!idle_.empty() && live + usage_.idle_bytes > limit) drop_oldest();
     idle_.push_back({map_pages(size), size, Clock::now()});
+    // The spare room is touched now, or the process would grow with every batch of record size.
+    std::memset(static_cast<std::byte*>(idle_.back().start) + bytes, 0, size - bytes);
     usage_.idle_bytes += size;
     return std::prev(idle_.end());
   }

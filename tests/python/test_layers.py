@@ -56,6 +56,7 @@ def test_a_layer_matches_pyg_with_self_loops_and_isolated_nodes(device, name, op
     )
 
 
+@pytest.mark.filterwarnings("ignore:There exist node types")
 @pytest.mark.parametrize("cross", ["sum", "max"])
 def test_one_layer_per_relation_matches_pyg(device, cross):
     pairs = {("a", "r", "b"): torch.randint(7, (2, 20)), ("b", "s", "b"): torch.randint(9, (2, 20))}

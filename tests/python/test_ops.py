@@ -6,9 +6,9 @@ import torch
 
 import khop
 from khop import ops
+from support import star
 
 EDGES = 2650
-from support import star
 
 
 def uneven_graph(device="cpu"):

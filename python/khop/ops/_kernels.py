@@ -163,8 +163,8 @@ def extremum(
         empty(adjacency.num_destinations, x.shape[1], dtype, x.device)
         for dtype in (sum_dtype(x.dtype), torch.int64)
     )
-    how = _as(values, out.dtype), C.BinaryOp[op], largest
-    C.extremum(*_native(adjacency), _source(x), *how, out, positions)
+    values = _as(values, out.dtype)
+    C.extremum(*_native(adjacency), _source(x), values, C.BinaryOp[op], largest, out, positions)
     return out, positions
 
 
