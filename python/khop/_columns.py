@@ -1,6 +1,8 @@
 """Columns: tables with one row per node or edge, dense or sparse, and how rows are read."""
 
+import contextlib
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
@@ -41,11 +43,17 @@ def host_rows(column: Column) -> torch.Tensor:
     return column._source if isinstance(column, Features) else column
 
 
+@contextlib.contextmanager
+def _quiet_beta() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        yield
+
+
 def sparse_matrix(
     indptr: torch.Tensor, indices: torch.Tensor, values: torch.Tensor, width: int
 ) -> torch.Tensor:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    with _quiet_beta():
         shape = (len(indptr) - 1, width)
         return torch.sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
 
@@ -63,7 +71,8 @@ def _as_sparse(value: Any, name: str) -> Column:
     if len(value.shape) != 2:
         raise ValueError(f"{name} is sparse, so it must have 2 dimensions")
     if isinstance(value, torch.Tensor):
-        matrix = value.detach().cpu().to_sparse_csr()
+        with _quiet_beta():
+            matrix = value.detach().cpu().to_sparse_csr()
         parts = matrix.crow_indices(), matrix.col_indices(), matrix.values()
     else:
         csr = value.tocsr()

@@ -25,7 +25,7 @@ def usable_device(value: Any) -> torch.device:
     if device == CPU:
         return device
     if reason := problem():
-        raise RuntimeError(f"cannot use {device}: {reason}")
+        raise C.CudaError(f"cannot use {device}: {reason}")
     return _checked_gpu(torch.cuda.current_device() if device.index is None else device.index)
 
 

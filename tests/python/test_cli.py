@@ -1,6 +1,7 @@
 """The commands, as a user runs them."""
 
 import csv
+import importlib
 import json
 import os
 import runpy
@@ -9,7 +10,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pytest
 import torch
@@ -17,6 +17,8 @@ from safetensors.torch import load_file
 
 import khop
 from khop.cli import main
+
+duckdb = pytest.importorskip("duckdb")
 
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("KHOP_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -101,6 +103,21 @@ def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
     assert found == pytest.approx(x.softmax(1).amax(1).tolist(), abs=1e-4)
 
 
+@pytest.mark.parametrize("model", ["gcn", "gat", "monet", "rgcn", "rgat"])
+def test_every_model_trains_and_predicts(model, device, tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
+    synthetic = importlib.import_module("synthetic")
+    (synthetic.academic if model.startswith("r") else synthetic.plain)(1000).save(tmp_path / "d")
+    flags = ["--model", model, "--hidden", 16, "--batch-size", 64, "--device", device]
+    run("train", tmp_path / "d", "--out", tmp_path / "run", *flags)
+    assert ("graph in GPU memory" in capsys.readouterr().out) == (device.type == "cuda")
+    assert metrics(tmp_path / "run")["test_accuracy"] > 0.9
+    run("predict", tmp_path / "run", "--out", tmp_path / "p.csv", "--device", device)
+    assert (
+        np.mean([int(r["id"]) % 4 == int(r["prediction"]) for r in rows(tmp_path / "p.csv")]) > 0.9
+    )
+
+
 def test_facebook_pages_reach_93_percent(tmp_path):
     pages = DATA / "facebook_pages"
     if not pages.is_dir():
@@ -183,6 +200,8 @@ def test_a_newer_or_damaged_checkpoint_is_refused(demo, tmp_path, fails, name, c
         (["--lr", "nan"], "positive"),
         (["--lr", "1e30"], "lower --lr"),
         (["--model", "forest"], "'sage'"),
+        (["--model", "rgcn"], "the graph is plain"),
+        (["--device", "cuda:99"], "cuda:99"),
         (["--split", "fold"], "no split 'fold'"),
     ],
 )
@@ -221,7 +240,7 @@ def test_info_shows_a_typed_graphs_names_as_they_are(tmp_path, capsys, fails):
     run("info", tmp_path / "d", "--plot", tmp_path / "degrees.png")
     assert "No reverse for (node, [/bold] $\\oops$, node)" in capsys.readouterr().out
     assert (tmp_path / "degrees.png").read_bytes().startswith(b"\x89PNG")
-    assert "typed graph" in fails("train", tmp_path / "d", "--out", tmp_path / "run")
+    assert "no labels" in fails("train", tmp_path / "d", "--out", tmp_path / "run")
 
 
 def test_doctor_fails_when_a_result_is_wrong(monkeypatch, capsys):

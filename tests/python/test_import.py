@@ -6,13 +6,14 @@ import os
 import resource
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
 
 import khop
+
+duckdb = pytest.importorskip("duckdb")
 
 DATA = Path(os.environ.get("KHOP_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 PATH = [(1, 2), (2, 3), (3, 1)]

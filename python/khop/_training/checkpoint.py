@@ -8,9 +8,11 @@ from typing import Any
 
 import safetensors
 import safetensors.torch
+import torch
 
 from khop._convert import as_int
-from khop._training.models import Model
+from khop._graph import Graph
+from khop._training.models import Inputs, Model
 from khop._training.settings import Settings
 
 FORMAT = "khop-checkpoint"
@@ -23,10 +25,19 @@ WEIGHTS = "model.safetensors"
 class Checkpoint:
     dataset: Path
     settings: Settings
-    inputs: list[dict[str, Any]]
+    inputs: Inputs
+    relations: list[list[str]]
     task: dict[str, Any]
     out_channels: int
-    model: Model
+    weights: dict[str, torch.Tensor]
+
+    def model(self, graph: Graph, folder: Path) -> Model:
+        model = Model(self.settings, self.inputs, graph, self.out_channels)
+        try:
+            model.load_state_dict(self.weights)
+        except RuntimeError as error:
+            raise ValueError(f"cannot open {folder}: {error}") from error
+        return model.eval()
 
 
 def is_run(folder: Path) -> bool:
@@ -44,11 +55,12 @@ def write(folder: Path, checkpoint: Checkpoint) -> None:
         "dataset": os.path.relpath(checkpoint.dataset.resolve(), folder.resolve()),
         "settings": asdict(checkpoint.settings),
         "inputs": checkpoint.inputs,
+        "relations": checkpoint.relations,
         "task": checkpoint.task,
         "out_channels": checkpoint.out_channels,
     }
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(checkpoint.model.state_dict()))
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(checkpoint.weights))
 
 
 def read(folder: Path) -> Checkpoint:
@@ -79,7 +91,8 @@ def _read(folder: Path, description: dict[str, Any]) -> Checkpoint:
     inputs, task, out_channels = (description[key] for key in ("inputs", "task", "out_channels"))
     if len(task["classes"]) != out_channels:
         raise ValueError(f"it names {len(task['classes'])} classes for {out_channels} outputs")
-    model = Model(settings, inputs, out_channels)
-    model.load_state_dict(safetensors.torch.load((folder / WEIGHTS).read_bytes()))
+    weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
     dataset = (folder.resolve() / description["dataset"]).resolve()
-    return Checkpoint(dataset, settings, inputs, task, out_channels, model.eval())
+    return Checkpoint(
+        dataset, settings, inputs, description["relations"], task, out_channels, weights
+    )

@@ -14,9 +14,12 @@ import torch
 from khop._loader.batch import Batch
 from khop._training.settings import Settings
 from khop._training.task import Task
+from khop.nn import Adam
 
 
 class Watcher(Protocol):
+    def start(self, placement: str) -> None: ...
+
     def step(self, epoch: int, done: int, steps: int) -> None: ...
 
     def epoch(self, summary: dict[str, Any]) -> None: ...
@@ -37,8 +40,9 @@ class History:
 
 def train(model: torch.nn.Module, task: Task, settings: Settings, watcher: Watcher) -> History:
     """Leaves the model at its best epoch by validation, or at its last if there is none."""
-    history, loader = History(), task.loader("train")
-    optimizer = torch.optim.Adam(model.parameters(), lr=settings.lr)
+    history, loader = History(), task.loader()
+    watcher.start(loader.placement)
+    optimizer = Adam(model.parameters(), lr=settings.lr)
     best_score, best_weights = -math.inf, {}
     for epoch in range(1, settings.epochs + 1):
         model.train()
@@ -73,16 +77,15 @@ def _step(
 ) -> float:
     """Returns the loss, summed over the batch."""
     with history.timing("forward"):
-        out = model(batch)
-        loss = task.loss(out, batch)
+        loss, count = task.loss(model(batch), batch)
     if not math.isfinite(loss.item()):
         raise ValueError(f"the loss became {loss.item()}; lower --lr, or scale the features down")
     with history.timing("backward"):
         optimizer.zero_grad()
-        loss.backward()
+        (loss / count).backward()
     with history.timing("optimizer"):
         optimizer.step()
-    return loss.item() * len(out)
+    return loss.item()
 
 
 def evaluate(model: torch.nn.Module, task: Task, part: str, history: History) -> float | None:
@@ -90,4 +93,4 @@ def evaluate(model: torch.nn.Module, task: Task, part: str, history: History) ->
         return None
     model.eval()
     with history.timing("evaluation"), torch.no_grad():
-        return task.score((model(batch), batch) for batch in task.loader(part))
+        return task.score(model, part)

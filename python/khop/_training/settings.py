@@ -8,7 +8,7 @@ from khop._convert import as_int
 
 @dataclass(frozen=True)
 class Settings:
-    model: str = "sage"
+    model: str | None = None  # by default, the first that suits the graph
     hidden: int = 128
     fanouts: tuple[int, ...] = (15, 10)
     batch_size: int = 512

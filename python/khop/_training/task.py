@@ -1,6 +1,5 @@
 """What a run learns: its examples, its loss, its score and its predictions."""
 
-from collections.abc import Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +7,9 @@ import numpy.typing as npt
 import torch
 import torch.nn.functional as F
 
+from khop._columns import Column, host_rows
 from khop._dataset import Dataset
+from khop._infer import infer
 from khop._loader.batch import Batch
 from khop._loader.node import NodeLoader
 from khop._training.settings import Settings
@@ -23,95 +24,102 @@ class Task(Protocol):
     out_channels: int
     sizes: dict[str, int]
 
-    def loader(self, part: str) -> NodeLoader:
-        """The examples of one of `PARTS`."""
+    def loader(self) -> NodeLoader:
+        """The training examples."""
 
-    def loss(self, out: torch.Tensor, batch: Batch) -> torch.Tensor: ...
+    def loss(self, out: Any, batch: Batch) -> tuple[torch.Tensor, int]:
+        """The sum over the batch's examples, and their number."""
 
-    def score(self, results: Iterable[tuple[torch.Tensor, Batch]]) -> float: ...
+    def score(self, model: torch.nn.Module, part: str) -> float: ...
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint must keep in order to predict."""
 
 
-def node_record(data: Dataset) -> dict[str, Any]:
-    """What the importer noted about a plain graph's nodes; nothing if Python built the dataset."""
-    return dict(data.metadata.get("import", {}).get("nodes", {}).get("", {}))
-
-
-def check_plain(data: Dataset) -> None:
-    if data.graph.node_types is not None:
-        raise ValueError("the dataset is a typed graph, but the model takes plain graphs only")
-
-
-def node_loader(
-    data: Dataset, seeds: torch.Tensor, settings: Settings, exact: bool, shuffle: bool = False
-) -> NodeLoader:
-    return NodeLoader(
-        data,
-        seeds,
-        [-1] * len(settings.fanouts) if exact else list(settings.fanouts),
-        batch_size=settings.batch_size,
-        shuffle=shuffle,
-        random_seed=settings.seed,
-        fetch=(),
-    )
+def node_record(data: Dataset, node_type: str) -> dict[str, Any]:
+    """What the importer noted about a node type; nothing if Python built the dataset."""
+    return dict(data.metadata.get("import", {}).get("nodes", {}).get(node_type, {}))
 
 
 class NodeClassification:
     metric = "accuracy"
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
-        check_plain(data)
-        if "y" not in data.nodes:
+    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+        self._types = types = data.graph._schema.types
+        labelled = [t for t, columns in enumerate(data._node_columns) if "y" in columns]
+        if not labelled:
             raise ValueError("the dataset has no labels; import it with --label")
-        y, label = data.nodes["y"], node_record(data).get("label", {})
+        if len(labelled) > 1:
+            names = [types.keys[t] for t in labelled]
+            raise ValueError(f"the node types {names} all have labels, but a run learns one")
+        (self._type,) = labelled
+        columns = data._node_columns[self._type]
+        y, label = (
+            host_rows(columns["y"]),
+            node_record(data, types.keys[self._type]).get("label", {}),
+        )
         if label.get("kind", "class") != "class" or y.is_floating_point() or y.dim() != 1:
             raise ValueError(
                 f"training needs one class for each node, but the labels are of the kind "
                 f"{label.get('kind', str(y.dtype))!r}; import them with --label-kind class"
             )
-        self._data, self._settings, self._y = data, settings, y.long()
-        self._parts = _split(data, self._y >= 0, settings)
+        self._data, self._settings, self._device, self._y = data, settings, device, y.long()
+        self._parts = _split(columns, self._y >= 0, settings)
         self._classes = label.get("classes") or list(map(str, range(int(y.max()) + 1)))
         self.out_channels = len(self._classes)
         self.sizes = {part: len(seeds) for part, seeds in self._parts.items()}
 
-    def loader(self, part: str) -> NodeLoader:
-        # The test score is that of the predictions; validation only has to rank the epochs.
-        seeds = self._parts[part]
-        return node_loader(self._data, seeds, self._settings, part == "test", part == "train")
+    def _given(self, value: torch.Tensor) -> Any:
+        return {self._types.keys[self._type]: value} if self._types.typed else value
+
+    def _own(self, values: Any) -> torch.Tensor:
+        own: torch.Tensor = self._types.unpack(values, "values")[self._type]
+        return own
+
+    def loader(self, part: str = "train") -> NodeLoader:
+        return NodeLoader(
+            self._data,
+            self._given(self._parts[part]),
+            self._settings.fanouts,
+            batch_size=self._settings.batch_size,
+            shuffle=part == "train",
+            random_seed=self._settings.seed,
+            device=self._device,
+            fetch=["y"],
+        )
 
     def _labels(self, batch: Batch) -> torch.Tensor:
-        labels: torch.Tensor = self._y[batch.n_id[: batch.batch_size]]
-        return labels
+        return self._own(batch.y)[: len(self._own(batch.input_id))].long()
 
-    def loss(self, out: torch.Tensor, batch: Batch) -> torch.Tensor:
-        return F.cross_entropy(out, self._labels(batch))
+    def loss(self, out: Any, batch: Batch) -> tuple[torch.Tensor, int]:
+        labels = self._labels(batch)
+        return F.cross_entropy(self._own(out), labels, reduction="sum"), len(labels)
 
-    def score(self, results: Iterable[tuple[torch.Tensor, Batch]]) -> float:
-        right = total = 0
-        for out, batch in results:
-            right += int((out.argmax(dim=1) == self._labels(batch)).sum())
-            total += len(out)
-        return right / total
+    def score(self, model: torch.nn.Module, part: str) -> float:
+        # The test score is that of the predictions; validation only has to rank the epochs.
+        nodes = self._parts[part]
+        if part == "test":
+            scores = self._own(infer(model, self._data, self._given(nodes)))
+            return int((scores.argmax(dim=1) == self._y[nodes]).sum()) / len(nodes)
+        right = 0
+        for batch in self.loader(part):
+            right += int((self._own(model(batch)).argmax(dim=1) == self._labels(batch)).sum())
+        return right / len(nodes)
 
     def record(self) -> dict[str, Any]:
-        return {"kind": "node-classification", "classes": self._classes}
+        node_type = self._types.keys[self._type]
+        return {"kind": "node-classification", "node_type": node_type, "classes": self._classes}
 
 
-def class_predictions(
-    record: dict[str, Any], outputs: Iterable[torch.Tensor]
-) -> dict[str, npt.NDArray[Any]]:
-    best = [out.softmax(dim=1).max(dim=1) for out in outputs]
+def class_predictions(record: dict[str, Any], scores: torch.Tensor) -> dict[str, npt.NDArray[Any]]:
+    best = scores.softmax(dim=1).max(dim=1)
     classes = np.array(record["classes"], dtype=object)
-    return {
-        "prediction": classes[torch.cat([part.indices for part in best]).numpy()],
-        "probability": torch.cat([part.values for part in best]).numpy(),
-    }
+    return {"prediction": classes[best.indices.numpy()], "probability": best.values.numpy()}
 
 
-def _split(data: Dataset, labelled: torch.Tensor, settings: Settings) -> dict[str, torch.Tensor]:
+def _split(
+    columns: dict[str, Column], labelled: torch.Tensor, settings: Settings
+) -> dict[str, torch.Tensor]:
     """The labelled nodes of each part: 60/20/20 at random, or by a column of 0, 1 and 2."""
     if settings.split is None:
         nodes = labelled.nonzero().flatten()
@@ -121,14 +129,14 @@ def _split(data: Dataset, labelled: torch.Tensor, settings: Settings) -> dict[st
         parts = nodes[order].tensor_split([len(nodes) * 3 // 5, len(nodes) * 4 // 5])
         return dict(zip(PARTS, parts, strict=True))
 
-    known = [n for n, column in data.nodes.items() if n not in ("x", "y") and column.dim() == 1]
+    known = [n for n, column in columns.items() if n not in ("x", "y") and len(column.shape) == 1]
     alike = [name for name in known if name.casefold() == settings.split.casefold()]
     if not alike:
         raise ValueError(
             f"the dataset has no split {settings.split!r}, only {known}; a split is a column of "
             "the node table that holds the words train, val and test"
         )
-    column = data.nodes[settings.split if settings.split in known else alike[0]]
+    column = host_rows(columns[settings.split if settings.split in known else alike[0]])
     split = {p: ((column == i) & labelled).nonzero().flatten() for i, p in enumerate(PARTS)}
     for part in ("train", "test"):
         if not len(split[part]):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
+from khop._engine import C
 from khop.cli._doctor import doctor
 from khop.cli._import import import_
 from khop.cli._info import info
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         typer.main.get_command(app).main(arguments, prog_name="khop")
     except SystemExit as stop:
         return int(stop.code or 0)
-    except (ValueError, TypeError, IndexError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, IndexError, OSError, MemoryError, C.CudaError) as error:
         print(f"khop: {_one_line(error)}", file=sys.stderr)
         return 1
     except RuntimeError as error:

@@ -7,6 +7,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from khop._gpu import usable_device
 from khop._training.fit import fit
 from khop._training.models import MODELS
 from khop._training.settings import Settings
@@ -18,6 +19,10 @@ class _Display:
     def __init__(self, progress: Progress, epochs: int) -> None:
         self._progress, self._epochs = progress, epochs
         self._bar = progress.add_task("starting", total=None)
+
+    def start(self, placement: str) -> None:
+        if placement != "cpu":
+            print(f"Training on {placement}", flush=True)
 
     def step(self, epoch: int, done: int, steps: int) -> None:
         self._progress.update(
@@ -39,7 +44,10 @@ class _Display:
 def train(
     dataset: Annotated[Path, typer.Argument(help="A dataset with labels.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
-    model: Annotated[str, typer.Option(help=f"One of: {', '.join(MODELS)}.")] = Settings.model,
+    model: Annotated[
+        str | None,
+        typer.Option(help=f"One of: {', '.join(MODELS)}. Default: sage, or rgcn if typed."),
+    ] = None,
     hidden: Annotated[int, typer.Option(help="The hidden layers' width.")] = Settings.hidden,
     fanouts: Annotated[
         str, typer.Option(metavar="N,...", help="Neighbours drawn in each layer; -1 takes all.")
@@ -52,6 +60,7 @@ def train(
         str | None,
         typer.Option(metavar="COL", help="A column of train, val and test; by default 60/20/20."),
     ] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
     """Train a model to classify nodes."""
     try:
@@ -61,7 +70,7 @@ def train(
     settings = Settings(model, hidden, hops, batch_size, epochs, lr, seed, split)
     console = Console()
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        metrics = fit(dataset, out, settings, _Display(progress, epochs))
+        metrics = fit(dataset, out, settings, _Display(progress, epochs), usable_device(device))
     print(
         f"Test accuracy {metrics['test_accuracy']:.4f} on {metrics['split_sizes']['test']:,} "
         f"nodes, with the weights of epoch {metrics['best_epoch']}"
