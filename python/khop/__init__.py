@@ -1,6 +1,6 @@
 """Neighbour sampling, feature loading and message passing for graph neural networks."""
 
-from khop import nn, ops
+from khop import distributed, nn, ops
 from khop._access import access_probability
 from khop._block import Block, TypedBlock
 from khop._dataset import Dataset, open
@@ -31,6 +31,7 @@ __all__ = [
     "__version__",
     "access_probability",
     "add_reverse_relations",
+    "distributed",
     "import_tables",
     "infer",
     "nn",

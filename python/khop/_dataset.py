@@ -1,6 +1,5 @@
 """A graph together with its columns."""
 
-import copy
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from khop._features import Features
 from khop._graph import Graph, check_graph
 from khop._ids import OriginalIds
 from khop._schema import Axis
+from khop._sharing import portable
 
 
 class Dataset:
@@ -56,6 +56,9 @@ class Dataset:
             if isinstance(column, Features) and column._lacks_scores and not of_edges:
                 column._scores = _out_degrees(graph, owner)
 
+    def __getstate__(self) -> Any:
+        return portable(vars(self))
+
     def _columns(self) -> Iterator[tuple[bool, int, str, Column]]:
         """Whether each column is of edges, its node type or relation, its name and itself."""
         for of_edges, groups in ((False, self._node_columns), (True, self._edge_columns)):
@@ -65,7 +68,8 @@ class Dataset:
 
     def _with_graph(self, graph: Graph) -> "Dataset":
         """A copy for the same nodes and edges, whose columns can be replaced."""
-        data = copy.copy(self)
+        data = object.__new__(Dataset)
+        vars(data).update(vars(self))
         data._graph = graph
         data._node_columns = [dict(columns) for columns in self._node_columns]
         data._edge_columns = [dict(columns) for columns in self._edge_columns]
@@ -106,7 +110,7 @@ class Dataset:
 
 def open(path: str | os.PathLike[str]) -> Dataset:
     """Maps a saved dataset into memory, after checking its structure."""
-    graph, nodes, edges, ids, metadata = _storage.read(Path(path))
+    graph, nodes, edges, ids, metadata = _storage.read(Path(path), {"format": _storage.FORMAT})
     types, relations = graph._schema.types, graph._schema.relations
     return Dataset(
         graph, types.pack(nodes), relations.pack(edges), ids=types.pack(ids), metadata=metadata

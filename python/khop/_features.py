@@ -13,6 +13,7 @@ from khop import _gpu, _shards
 from khop._convert import as_bytes, as_choice, as_selection, as_tensor, as_weights
 from khop._engine import CPU, POOLED_BYTES, C, context
 from khop._rows import engine_rows, from_engine_rows, with_contiguous_rows
+from khop._sharing import portable
 
 
 class Features:
@@ -71,9 +72,9 @@ class Features:
         self._hits = torch.zeros(0, dtype=torch.int64)
         self._lock = threading.Lock()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Any:
         local = ("_built", "_tier_names", "_hits", "_lock")
-        return {name: value for name, value in vars(self).items() if name not in local}
+        return portable({name: value for name, value in vars(self).items() if name not in local})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -16,6 +16,7 @@ import numpy as np
 import torch
 
 from khop._engine import C
+from khop._sharing import map_file
 
 _CHUNK_BYTES = 1 << 26
 _SAME_SIZE = {1: torch.uint8, 2: torch.int16}  # for dtypes that NumPy lacks
@@ -132,7 +133,7 @@ def map_tensor(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
             f"{path.name} holds {found_dtype} of shape {list(found_shape)}, "
             f"but the manifest says {dtype_name(dtype)} of shape {list(shape)}"
         )
-    data = C.map_file(os.fsencode(path))[start:]
+    data = map_file(path)[start:]
     size = math.prod(shape) * dtype.itemsize
     if len(data) != size:
         state = "truncated" if len(data) < size else "too long"

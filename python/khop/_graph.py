@@ -11,6 +11,7 @@ from khop._block import Adjacency, Block, TypedBlock
 from khop._convert import as_int, as_int64, as_integers, as_weights
 from khop._engine import CPU, C, context
 from khop._schema import PLAIN, RelationKey, Schema
+from khop._sharing import portable
 
 MAX_NODES = 2**31 - 1
 RELATION_ARRAYS = ("indptr", "indices", "edge_ids", "times", "cumulative_weights", "zeros_before")
@@ -160,7 +161,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arrays = (self._schema, self._node_counts, self._node_arrays, self._edge_arrays)
-        return _restore, (arrays, self._device, self._pinned)
+        return _restore, (portable(arrays), self._device, self._pinned)
 
     def _on_host(self) -> "Graph":
         return self._assemble(self._schema, self._native, self._node_arrays, self._edge_arrays)

@@ -10,6 +10,7 @@ import numpy.typing as npt
 import torch
 
 from khop._convert import as_int64
+from khop._sharing import portable
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,9 @@ class OriginalIds:
             raise TypeError(f"{name} must be all integers or all text")
         encoded = bytearray(json.dumps(texts, ensure_ascii=False, separators=(",", ":")), "utf-8")
         return OriginalIds(torch.frombuffer(encoded, dtype=torch.uint8), count)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OriginalIds, (portable(self.stored), self.count)
 
     @cached_property
     def array(self) -> npt.NDArray[Any]:

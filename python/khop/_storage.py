@@ -1,6 +1,8 @@
 """The dataset folder, as docs/format.md describes it."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +16,14 @@ from khop._ids import OriginalIds
 from khop._schema import PLAIN, Schema
 
 FORMAT = "khop-dataset"
-VERSION = 1
+VERSION = 1  # of datasets, partitions and checkpoints
 MANIFEST = "manifest.json"
 
 _OWN_NAMES = r"manifest\.json|(nodes|edges)\d+-[\w-]+\.npy"
-_STRUCTURE_DTYPES = {"indices": [torch.int32], "weights": [torch.float32, torch.float64]}
+_STRUCTURE_DTYPES = {
+    **{name: [torch.int32] for name in ("indices", "owners", "rows")},
+    "weights": [torch.float32, torch.float64],
+}
 
 
 class Contents(NamedTuple):
@@ -29,43 +34,51 @@ class Contents(NamedTuple):
     metadata: dict[str, Any]
 
 
-def is_dataset(folder: Path) -> bool:
+def has_format(description: Path, name: str) -> bool:
+    """Whether a JSON file says that it is of this format."""
     try:
-        return bool(json.loads((folder / MANIFEST).read_bytes())["format"] == FORMAT)
+        return bool(json.loads(description.read_bytes())["format"] == name)
     except (OSError, ValueError, KeyError, TypeError):
         return False
 
 
+def is_dataset(folder: Path) -> bool:
+    return has_format(folder / MANIFEST, FORMAT)
+
+
 def write(path: Path, contents: Contents) -> None:
-    graph, schema = contents.graph, contents.graph._schema
     with replacing_folder(path, "dataset", is_dataset, _OWN_NAMES) as folder:
-        types = []
-        for t, name in enumerate(schema.types.keys):
-            ids, stem = contents.ids[t], f"nodes{t}"
-            types.append(
-                {
-                    "name": name,
-                    "count": graph._node_counts[t],
-                    "ids": ids and _write_array(folder, f"{stem}-ids", ids.stored),
-                    **_write_group(folder, stem, graph._node_arrays[t], contents.nodes[t]),
-                }
-            )
-        relations = [
+        write_files(folder, contents, {"format": FORMAT, "version": VERSION})
+
+
+def write_files(folder: Path, contents: Contents, header: dict[str, Any]) -> None:
+    graph, schema = contents.graph, contents.graph._schema
+    types = []
+    for t, name in enumerate(schema.types.keys):
+        ids, stem = contents.ids[t], f"nodes{t}"
+        types.append(
             {
-                "key": key,
-                **_write_group(folder, f"edges{r}", graph._edge_arrays[r], contents.edges[r]),
+                "name": name,
+                "count": graph._node_counts[t],
+                "ids": ids and _write_array(folder, f"{stem}-ids", ids.stored),
+                **_write_group(folder, stem, graph._node_arrays[t], contents.nodes[t]),
             }
-            for r, key in enumerate(schema.relations.keys)
-        ]
-        manifest = {
-            "format": FORMAT,
-            "version": VERSION,
-            "typed": schema.typed,
-            "node_types": types,
-            "relations": relations,
-            "metadata": contents.metadata,
+        )
+    relations = [
+        {
+            "key": key,
+            **_write_group(folder, f"edges{r}", graph._edge_arrays[r], contents.edges[r]),
         }
-        (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        for r, key in enumerate(schema.relations.keys)
+    ]
+    manifest = {
+        **header,
+        "typed": schema.typed,
+        "node_types": types,
+        "relations": relations,
+        "metadata": contents.metadata,
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
 
 
 def _write_array(folder: Path, stem: str, tensor: torch.Tensor) -> dict[str, Any]:
@@ -96,35 +109,49 @@ def _write_group(
     return {"structure": _write_arrays(folder, stem, structure), "columns": entries}
 
 
-def read(path: Path) -> Contents:
-    if not (path / MANIFEST).is_file():
-        reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
-        raise FileNotFoundError(f"{path} is not a khop dataset: {reason}")
+@contextlib.contextmanager
+def explaining(path: Path, description: str) -> Iterator[None]:
+    """Turns whatever a damaged folder causes into one error that names it."""
     try:
-        return _read(path, json.loads((path / MANIFEST).read_bytes()))
+        yield
     except KeyError as error:
-        raise ValueError(f"cannot open {path}: {MANIFEST} lacks the entry {error}") from error
+        raise ValueError(f"cannot open {path}: {description} lacks the entry {error}") from error
     except json.JSONDecodeError as error:
-        raise ValueError(f"cannot open {path}: {MANIFEST} is not valid JSON: {error}") from error
+        raise ValueError(f"cannot open {path}: {description} is not JSON: {error}") from error
     except (
         ValueError,
         IndexError,
         TypeError,
         AttributeError,
         RuntimeError,
-        FileNotFoundError,
-    ) as e:
-        raise ValueError(f"cannot open {path}: {e}") from e
+        OverflowError,
+    ) as error:
+        raise ValueError(f"cannot open {path}: {error}") from error
+
+
+def check_header(found: dict[str, Any], expected: dict[str, Any]) -> None:
+    for key, value in expected.items():
+        if found[key] != value:
+            raise ValueError(f"its {key} is {found[key]!r}, not {value!r}")
+    if as_int(found["version"], "version", least=1) > VERSION:
+        raise ValueError(
+            f"it has format version {found['version']}, but this khop reads up to {VERSION}; "
+            "upgrade khop"
+        )
+
+
+def read(path: Path, header: dict[str, Any]) -> Contents:
+    """`header` has the entries that the manifest must hold."""
+    if not (path / MANIFEST).is_file():
+        reason = f"it has no {MANIFEST}" if path.exists() else "it does not exist"
+        raise FileNotFoundError(f"{path} is not a khop dataset: {reason}")
+    with explaining(path, MANIFEST):
+        manifest = json.loads((path / MANIFEST).read_bytes())
+        check_header(manifest, header)
+        return _read(path, manifest)
 
 
 def _read(folder: Path, manifest: dict[str, Any]) -> Contents:
-    if manifest["format"] != FORMAT:
-        raise ValueError(f"its format is {manifest['format']!r}, not {FORMAT!r}")
-    if as_int(manifest["version"], "version", least=1) > VERSION:
-        raise ValueError(
-            f"it has format version {manifest['version']}, but this khop reads up to {VERSION}; "
-            "upgrade khop"
-        )
     types, relations = manifest["node_types"], manifest["relations"]
     names = tuple(entry["name"] for entry in types)
     keys = tuple(tuple(entry["key"]) for entry in relations)

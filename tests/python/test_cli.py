@@ -173,7 +173,7 @@ def test_ids_stay_text_and_a_graph_without_features_trains(tmp_path):
 def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
     other = ring(tmp_path, "id,age", ["1,30", "2,40"])
     line = fails("predict", demo / "run", "--dataset", other, "--out", tmp_path / "p.csv")
-    assert "has 1 feature columns, but the model was trained on 8" in line
+    assert "has 1 feature columns, but the model takes 8" in line
     assert "--label" in fails("train", other, "--out", tmp_path / "run")
 
 
@@ -189,7 +189,7 @@ def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
 def test_a_newer_or_damaged_checkpoint_is_refused(demo, tmp_path, fails, name, change, reason):
     copy = shutil.copytree(demo / "run", tmp_path / "run")
     (copy / name).write_bytes(change((copy / name).read_bytes()))
-    assert reason in fails("predict", copy, "--out", tmp_path / "p.csv")
+    assert reason in fails("predict", copy, "--out", tmp_path / "p.csv", "--dataset", demo / "data")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,10 @@ from khop._graph import Graph
 from khop._loader.batch import Batch
 from khop._loader.gpu import prepare_ahead
 from khop._loader.placement import Placed, device_of, place
+from khop._loader.workers import worker_batches
 from khop._options import Options
+from khop._sharing import portable
+from khop.distributed import _group
 
 
 class Fetch(NamedTuple):
@@ -31,12 +34,31 @@ class Cursor:
 
     def __init__(self, random_seed: int, epoch: int, step: int) -> None:
         self.random_seed, self.epoch, self.step = random_seed, epoch, step
+        self.recipe: tuple[C.BatchRecipe, list[Fetch]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cursor, (self.random_seed, self.epoch, self.step)
 
 
 class Loader:
     """A subclass says what an epoch's batches start from; this class makes and delivers them."""
 
     _num_items: int
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *arguments: Any, **named: Any) -> "Loader":
+        loader = super().__new__(cls)
+        loader._arguments = arguments, named  # another process makes its own engine objects
+        return loader
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        state = {name: vars(self)[name] for name in ("_cursor", "_begun", "_ranks")}
+        return _remake, (type(self), *portable(self._arguments), state)
+
+    def __copy__(self) -> "Loader":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def __init__(
         self,
@@ -51,6 +73,9 @@ class Loader:
         device: Any,
         fetch: Iterable[str] | None,
         sample_options: dict[str, Any],
+        distributed: bool = False,
+        transform: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
     ) -> None:
         for name in sample_options.keys() - Options.__dataclass_fields__.keys():
             raise TypeError(f"{type(self).__name__} has no argument {name!r}")
@@ -69,6 +94,23 @@ class Loader:
         self._placed: Placed | None = None
         self._cursor = Cursor(as_random_seed(random_seed), 0, 0)
         self._begun = False  # whether a pass has taken the cursor
+        self._transform, self._num_workers = transform, as_int(num_workers, "num_workers")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be a function of a batch, not {transform!r}")
+        if self._num_workers and self._device != CPU:
+            raise ValueError("worker processes make batches on the CPU; drop num_workers or device")
+        self._distributed = as_flag(distributed, "distributed")
+        self._ranks: tuple[int, int] | None = None
+        self._rank_and_size()
+
+    def _rank_and_size(self) -> tuple[int, int]:
+        """The first call in a process group also takes rank 0's random seed."""
+        if self._ranks is None and self._distributed and _group.is_active():
+            channel, own = _group.Channel(), self._cursor.random_seed.to_bytes(8, "little")
+            shared = channel.first_ranks(own, "rank 0's random seed")
+            self._cursor.random_seed = int.from_bytes(shared, "little")
+            self._ranks = channel.rank, channel.ranks
+        return self._ranks or (0, 1)
 
     def _place(self, seeds: Callable[[], list[torch.Tensor]]) -> None:
         """Readies the data on a GPU, caching what batches that start from `seeds` will read."""
@@ -96,36 +138,54 @@ class Loader:
         return Batch(self._data, self._options, plan, drawn)
 
     def _schedule(self, cursor: Cursor) -> C.Schedule:
-        return C.Schedule(
-            self._batch_size, self._shuffle, self._drop_last, cursor.random_seed, cursor.epoch, 0, 1
-        )
+        ranks = self._rank_and_size()
+        order = (self._batch_size, self._shuffle, self._drop_last)
+        return C.Schedule(*order, cursor.random_seed, cursor.epoch, *ranks)
 
     def __len__(self) -> int:
         return self._schedule(self._cursor).steps(self._num_items)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         """Begins the next epoch, or goes on from a state that was just loaded."""
         if self._begun:
             self._cursor = Cursor(self._cursor.random_seed, self._cursor.epoch + 1, 0)
         self._begun = True
         return self._batches(self._cursor)
 
-    def _batches(self, cursor: Cursor) -> Iterator[Batch]:
-        fetches = [
+    def _fetches(self) -> list[Fetch]:
+        return [
             Fetch(of_edges, owner, name, column, to_native(column))
             for of_edges, owner, name, column in self._data._columns()
             if name in self._fetch_names and engine_reads(column, self._device)
         ]
-        make = self._on_host if self._device == CPU else self._on_gpu
+
+    def _batches(self, cursor: Cursor) -> Iterator[Any]:
         steps = range(cursor.step, len(self))
-        for batch in make(self._epoch(self._schedule(cursor)), steps, fetches):
+        if self._num_workers:
+            results = worker_batches(self, cursor, steps)
+        else:
+            make = self._on_host if self._device == CPU else self._on_gpu
+            batches = make(self._epoch(self._schedule(cursor)), steps, self._fetches())
+            results = batches if self._transform is None else map(self._transform, batches)
+        for result in results:
             cursor.step += 1
-            yield batch
+            yield result
+
+    def _recipe(self, epoch: C.Epoch, fetches: list[Fetch]) -> C.BatchRecipe:
+        native = [C.Fetch(fetch.of_edges, fetch.owner, fetch.native) for fetch in fetches]
+        return C.BatchRecipe(self._data.graph._native, self._options, epoch, native)
+
+    def _one_batch(self, cursor: Cursor, step: int) -> Batch:
+        """Made on the calling thread, and not transformed."""
+        if cursor.recipe is None:
+            fetches = self._fetches()
+            cursor.recipe = self._recipe(self._epoch(self._schedule(cursor)), fetches), fetches
+        recipe, fetches = cursor.recipe
+        made = recipe.make(context(), step)
+        return self._batch(made.plan, made.sample, fetches, made.columns)
 
     def _on_host(self, epoch: C.Epoch, steps: range, fetches: list[Fetch]) -> Iterator[Batch]:
-        native = [C.Fetch(fetch.of_edges, fetch.owner, fetch.native) for fetch in fetches]
-        recipe = C.BatchRecipe(self._data.graph._native, self._options, epoch, native)
-        process = None
+        recipe, process = self._recipe(epoch, fetches), None
         for step in steps:
             if process != os.getpid():  # a forked child has none of its parent's threads
                 process = os.getpid()
@@ -166,17 +226,18 @@ class Loader:
             "batch_size": self._batch_size,
             "shuffle": self._shuffle,
             "drop_last": self._drop_last,
+            "world_size": self._rank_and_size()[1],
         }
 
     def state_dict(self) -> dict[str, int]:
         """Where the latest pass stands: after the last batch that it yielded."""
-        cursor = self._cursor
+        shape, cursor = self._shape(), self._cursor
         ended = self._begun and cursor.step >= len(self)
         return {
             "random_seed": cursor.random_seed,
             "epoch": cursor.epoch + ended,
             "step": 0 if ended else cursor.step,
-            **self._shape(),
+            **shape,
         }
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
@@ -195,6 +256,15 @@ class Loader:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} batches of {self._batch_size})"
+
+
+def _remake(
+    kind: type[Loader], arguments: tuple[Any, ...], named: dict[str, Any], state: dict[str, Any]
+) -> Loader:
+    # Unpickling must neither draw from torch's generator nor wait for other ranks.
+    loader = kind(*arguments, **{**named, "random_seed": 0, "distributed": False})
+    vars(loader).update(state, _arguments=(arguments, named), _distributed=named.get("distributed"))
+    return loader
 
 
 def _fetch_names(data: Dataset, names: Iterable[str] | None) -> set[str]:

@@ -77,10 +77,17 @@ class Batch(Sample):
         self, data: Dataset, options: C.SampleOptions, plan: C.BatchPlan, drawn: C.Sample
     ) -> None:
         super().__init__(data.graph, options, plan.seeds, drawn)
-        self._input_ids = plan.input_ids
+        self._input_ids, self._padding = plan.input_ids, plan.padding
         self.input_id: Any = self._by_input(self._input_ids)
         self.nodes = Columns(self._schema.types, data._node_columns, self._node_ids)
         self.edges = Columns(self._schema.relations, data._edge_columns, self._edge_ids)
+
+    @property
+    def seed_mask(self) -> Any:
+        """A flag for each of `input_id`: false in a repeat that evens out the ranks' steps."""
+        return self._by_input(
+            [torch.full_like(ids, not self._padding, dtype=torch.bool) for ids in self._input_ids]
+        )
 
     def _by_input(self, values: list[torch.Tensor]) -> Any:
         return self._schema.types.pack(values)

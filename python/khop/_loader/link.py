@@ -1,6 +1,6 @@
 """Batches of target links with negatives."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
@@ -119,6 +119,9 @@ class LinkLoader(LinkLoaderBase):
         random_seed: int | None = None,
         device: Any = None,
         fetch: Iterable[str] | None = None,
+        distributed: bool = False,
+        transform: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
         **options: Any,
     ) -> None:
         timed = seed_time is not None
@@ -132,6 +135,9 @@ class LinkLoader(LinkLoaderBase):
             random_seed=random_seed,
             device=device,
             fetch=fetch,
+            distributed=distributed,
+            transform=transform,
+            num_workers=num_workers,
             sample_options=options,
         )
         if as_flag(hide_targets, "hide_targets") and options.get("inclusive"):

@@ -1,6 +1,6 @@
 """Batches of seed nodes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from khop._dataset import Dataset
@@ -25,6 +25,11 @@ class NodeLoader(Loader):
             put. On a GPU, whatever is not placed yet is placed by free memory: see `placement`.
         fetch: The columns to gather ahead (default: all). Others are gathered on first use, and
             khop's models read an ungathered "x" straight from its table.
+        distributed: Split each epoch's batches among the ranks of torch.distributed, which all pass
+            the same seeds and take rank 0's random seed. See `Batch.seed_mask`.
+        transform: A function of each batch, whose result is yielded in its place.
+        num_workers: Processes that make the batches and run `transform`. Only a slow Python
+            transform gains from them.
         seed_time: A time for each seed.
         **sample_options: The other options of `khop.sample`.
     """
@@ -41,6 +46,9 @@ class NodeLoader(Loader):
         random_seed: int | None = None,
         device: Any = None,
         fetch: Iterable[str] | None = None,
+        distributed: bool = False,
+        transform: Callable[[Any], Any] | None = None,
+        num_workers: int = 0,
         seed_time: Any = None,
         **sample_options: Any,
     ) -> None:
@@ -54,6 +62,9 @@ class NodeLoader(Loader):
             random_seed=random_seed,
             device=device,
             fetch=fetch,
+            distributed=distributed,
+            transform=transform,
+            num_workers=num_workers,
             sample_options=sample_options,
         )
         self._seeds = node_seeds(self._data.graph, seeds, seed_time)

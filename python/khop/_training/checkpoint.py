@@ -10,13 +10,12 @@ import safetensors
 import safetensors.torch
 import torch
 
-from khop._convert import as_int
 from khop._graph import Graph
+from khop._storage import VERSION, check_header, explaining, has_format
 from khop._training.models import Inputs, Model
 from khop._training.settings import Settings
 
 FORMAT = "khop-checkpoint"
-VERSION = 1
 DESCRIPTION = "checkpoint.json"
 WEIGHTS = "model.safetensors"
 
@@ -41,10 +40,7 @@ class Checkpoint:
 
 
 def is_run(folder: Path) -> bool:
-    try:
-        return bool(json.loads((folder / DESCRIPTION).read_bytes())["format"] == FORMAT)
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
+    return has_format(folder / DESCRIPTION, FORMAT)
 
 
 def write(folder: Path, checkpoint: Checkpoint) -> None:
@@ -67,26 +63,15 @@ def read(folder: Path) -> Checkpoint:
     if not (folder / DESCRIPTION).is_file():
         reason = f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"
         raise FileNotFoundError(f"{folder} is not a khop run: {reason}")
-    try:
-        return _read(folder, json.loads((folder / DESCRIPTION).read_bytes()))
-    except KeyError as error:
-        raise ValueError(f"cannot open {folder}: {DESCRIPTION} lacks the entry {error}") from error
-    except json.JSONDecodeError as error:
-        raise ValueError(f"cannot open {folder}: {DESCRIPTION} is not JSON: {error}") from error
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"cannot open {folder}: {WEIGHTS} is damaged: {error}") from error
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"cannot open {folder}: {error}") from error
+    with explaining(folder, DESCRIPTION):
+        try:
+            return _read(folder, json.loads((folder / DESCRIPTION).read_bytes()))
+        except safetensors.SafetensorError as error:
+            raise ValueError(f"{WEIGHTS} is damaged: {error}") from error
 
 
 def _read(folder: Path, description: dict[str, Any]) -> Checkpoint:
-    if description["format"] != FORMAT:
-        raise ValueError(f"its format is {description['format']!r}, not {FORMAT!r}")
-    if as_int(description["version"], "version", least=1) > VERSION:
-        raise ValueError(
-            f"it has format version {description['version']}, but this khop reads up to "
-            f"{VERSION}; upgrade khop"
-        )
+    check_header(description, {"format": FORMAT})
     settings = Settings(**description["settings"])
     inputs, task, out_channels = (description[key] for key in ("inputs", "task", "out_channels"))
     if len(task["classes"]) != out_channels:

@@ -1,0 +1,134 @@
+"""Joining the other ranks, and talking to them with errors that say what was awaited."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from khop import _gpu
+from khop._engine import CPU, empty
+
+_timeout = timedelta(seconds=90)
+
+
+def init(device: str = "cpu", *, timeout: float = 90) -> torch.device:
+    """Joins the ranks that torchrun started, or forms a group of one. Returns this rank's device.
+
+    Args:
+        device: "cpu" for Gloo, or "cuda" for NCCL with the GPU of this rank's LOCAL_RANK.
+        timeout: Seconds to wait for another rank, here and in every exchange of khop's.
+    """
+    global _timeout
+    if not timeout > 0:
+        raise ValueError(f"timeout is {timeout}, but must be a positive number of seconds")
+    _timeout, target = timedelta(seconds=timeout), _gpu.parse_device(device)
+    if target != CPU:
+        target = _gpu.usable_device(
+            int(os.environ.get("LOCAL_RANK", 0)) if target.index is None else target
+        )
+        torch.cuda.set_device(target)
+    if dist.is_initialized():
+        return target
+    with awaiting("the other ranks to start"):
+        store: dist.Store = dist.HashStore()
+        own, ranks = 0, 1
+        if "WORLD_SIZE" in os.environ:
+            store, own, ranks = next(dist.rendezvous("env://", timeout=_timeout))
+        # torchrun can keep its store across restarts, with the dead ranks' addresses in it.
+        store = dist.PrefixStore(f"khop/{_attempt(store, own, ranks)}", store)
+        backend = "gloo" if target == CPU else "cpu:gloo,cuda:nccl"
+        dist.init_process_group(backend, store=store, rank=own, world_size=ranks, timeout=_timeout)
+    return target
+
+
+def _attempt(store: dist.Store, own: int, ranks: int) -> int:
+    """A number that all ranks of this start share, and no earlier start had.
+
+    Machines count restarts apart, so each rank asks rank 0, by a ticket that it has never used.
+    """
+    if own > 0:
+        return int(store.get(f"khop/answer/{own}/{store.add(f'khop/ticket/{own}', 1)}"))
+    attempt = store.add("khop/attempts", 1)
+    for other in range(1, ranks):
+        store.set(f"khop/answer/{other}/{attempt}", str(attempt))
+    return attempt
+
+
+def is_active() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def rank() -> int:
+    return dist.get_rank() if is_active() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if is_active() else 1
+
+
+@contextlib.contextmanager
+def awaiting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError):
+            raise
+        raise ConnectionError(
+            f"rank {rank()} was waiting for {what}, but another rank died, is cut off or took over "
+            f"{_timeout.total_seconds():g} s: {str(error).splitlines()[0]}"
+        ) from error
+
+
+class Channel:
+    """A Gloo group of its own, so that one thread can use it beside DDP. All ranks make it together.
+
+    Only plain tensors travel; nothing received is unpickled.
+    """
+
+    def __init__(self) -> None:
+        self.rank, self.ranks = rank(), world_size()
+        self.bytes_received = 0
+        self._group = None
+        if self.ranks > 1:
+            with awaiting("the other ranks to make the same loader"):
+                self._group = dist.new_group(backend="gloo", timeout=_timeout)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # the user may have destroyed every group already
+            if self._group is not None:
+                dist.destroy_process_group(self._group)
+
+    def sum(self, values: torch.Tensor, what: str) -> torch.Tensor:
+        """In place."""
+        if self._group is not None:
+            with awaiting(what):
+                dist.all_reduce(values, group=self._group)
+        return values
+
+    def any(self, flag: bool, what: str) -> bool:
+        return bool(self.sum(torch.tensor(int(flag)), what))
+
+    def first_ranks(self, data: bytes, what: str) -> bytes:
+        """Rank 0's bytes, on every rank."""
+        own = torch.frombuffer(bytearray(data or b"-"), dtype=torch.uint8)[: len(data)]
+        own = own if self.rank == 0 else own[:0]
+        received, _ = self.exchange(own.repeat(self.ranks), [len(own)] * self.ranks, what)
+        return received.numpy().tobytes()
+
+    def exchange(
+        self, sent: torch.Tensor, sizes: list[int], what: str
+    ) -> tuple[torch.Tensor, list[int]]:
+        """Sends each rank its run of bytes, and returns the runs that they sent."""
+        if self._group is None:
+            return sent, sizes
+        with awaiting(what):
+            incoming = torch.empty(self.ranks, dtype=torch.int64)
+            dist.all_to_all_single(incoming, torch.tensor(sizes), group=self._group)
+            counts: list[int] = incoming.tolist()
+            received = empty(1, sum(counts), torch.uint8, CPU)[0]
+            dist.all_to_all_single(received, sent, counts, sizes, group=self._group)
+        self.bytes_received += sum(counts) - counts[self.rank]
+        return received, counts

@@ -1,0 +1,111 @@
+"""The folder of a partitioned dataset, as docs/format.md describes it."""
+
+import json
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from khop import _storage
+from khop._columns import Rows, host_rows, take
+from khop._convert import as_int
+from khop._dataset import Dataset
+from khop._files import replacing_folder
+from khop._graph import Arrays, Graph
+
+FORMAT, PART_FORMAT = "khop-partitions", "khop-partition"
+INDEX = "partitions.json"
+
+
+def is_partitioned(folder: Path) -> bool:
+    return _storage.has_format(folder / INDEX, FORMAT)
+
+
+def write(
+    path: Path,
+    data: Dataset,
+    parts: int,
+    owners: list[torch.Tensor],
+    cached: Callable[[int], list[torch.Tensor]],
+    report: dict[str, Any],
+) -> None:
+    """`owners` has each node's part, by type. `cached(part)` gives the remote nodes that it keeps.
+
+    One part is in memory at a time.
+    """
+    owners = [owner.to(torch.int32) for owner in owners]
+    index = {"format": FORMAT, "version": _storage.VERSION, "parts": parts, "id": uuid.uuid4().hex}
+    with replacing_folder(
+        path, "partition folder", is_partitioned, r"partitions\.json|part\d+"
+    ) as folder:
+        for part in range(parts):
+            contents = _contents(data, part, owners, cached(part))
+            (folder / f"part{part}").mkdir()
+            header = {**index, "format": PART_FORMAT, "part": part}
+            _storage.write_files(folder / f"part{part}", contents, header)
+        (folder / INDEX).write_text(json.dumps({**index, "report": report}, indent=1) + "\n")
+
+
+def _contents(
+    data: Dataset, part: int, owners: list[torch.Tensor], cached: list[torch.Tensor]
+) -> _storage.Contents:
+    graph = data.graph
+    node_arrays, held = [], []
+    for arrays, owner, extra in zip(graph._node_arrays, owners, cached, strict=True):
+        kept = (owner == part).index_fill_(0, extra, True)
+        held.append(kept.nonzero().flatten())
+        rows = torch.where(kept, kept.cumsum(0) - 1, -1).to(torch.int32)
+        node_arrays.append({**arrays, "owners": owner, "rows": rows})
+    edge_arrays = [
+        _owned_lists(arrays, owners[destination] == part)
+        for arrays, (_, destination) in zip(
+            graph._edge_arrays, graph._schema.endpoints, strict=True
+        )
+    ]
+
+    def rows_of(groups: list[dict[str, Any]], ids: list[torch.Tensor]) -> list[dict[str, Any]]:
+        return [
+            {name: take(Rows(host_rows(column).detach(), rows)) for name, column in columns.items()}
+            for columns, rows in zip(groups, ids, strict=True)
+        ]
+
+    return _storage.Contents(
+        Graph._adopt(graph._schema, graph._node_counts, node_arrays, edge_arrays),
+        rows_of(data._node_columns, held),
+        rows_of(data._edge_columns, [arrays["global_ids"] for arrays in edge_arrays]),
+        data._ids,
+        data.metadata,
+    )
+
+
+def _owned_lists(arrays: Arrays, owned: torch.Tensor) -> Arrays:
+    """The relation with every other node's list emptied. Lists keep their order and weights."""
+    sizes = arrays["indptr"].diff() * owned
+    indptr = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+    positions = (arrays["indptr"] - indptr)[:-1].repeat_interleave(sizes)
+    positions += torch.arange(len(positions))
+    by_position = ("indices", "times", "cumulative_weights")
+    local = {"indptr": indptr, **{n: arrays[n][positions] for n in by_position if n in arrays}}
+    local["global_ids"] = positions
+    if "edge_ids" in arrays:
+        local["global_ids"], order = arrays["edge_ids"][positions].sort()
+        local["edge_ids"] = torch.empty_like(order).index_copy_(0, order, torch.arange(len(order)))
+    if "weights" in arrays:
+        local["weights"] = arrays["weights"][local["global_ids"]]
+    if "zeros_before" in arrays:
+        zeros = arrays["zeros_before"].diff()[positions].cumsum(0)
+        local["zeros_before"] = torch.cat([zeros.new_zeros(1), zeros])
+    return local
+
+
+def read_index(path: Path) -> dict[str, Any]:
+    with _storage.explaining(path, INDEX):
+        index: dict[str, Any] = json.loads((path / INDEX).read_bytes())
+        _storage.check_header(index, {"format": FORMAT})
+        return {"parts": as_int(index["parts"], "parts", least=1), "id": str(index["id"])}
+
+
+def read_part(path: Path, index: dict[str, Any], part: int) -> _storage.Contents:
+    return _storage.read(path / f"part{part}", {"format": PART_FORMAT, "part": part, **index})
