@@ -55,16 +55,19 @@ class Recipe(NamedTuple):
     fanouts: list[int]
     batch_size: int
     epochs: int
+    lr: float
     weight_decay: float
 
 
 ACM_INPUTS = {"paper": 1902, "author": 1902}
 RECIPES = {
-    "GCN": Recipe(cora, partial(khop.nn.GCN, 1433, 16, 7), [-1, -1], 140, 200, 5e-4),
-    "GAT": Recipe(cora, partial(khop.nn.GAT, 1433, 64, 7, heads=8), [-1, -1], 140, 200, 5e-4),
-    "MoNet": Recipe(cora, partial(khop.nn.MoNet, 1433, 16, 7), [-1, -1], 70, 100, 5e-4),
-    "R-GCN": Recipe(acm, partial(khop.nn.RGCN, ACM_INPUTS, 64, 3), [10, 10], 256, 10, 0),
-    "R-GAT": Recipe(acm, partial(khop.nn.RGAT, ACM_INPUTS, 64, 3, heads=4), [10, 10], 256, 10, 0),
+    "GCN": Recipe(cora, partial(khop.nn.GCN, 1433, 16, 7), [-1, -1], 140, 200, 0.01, 5e-4),
+    "GAT": Recipe(cora, partial(khop.nn.GAT, 1433, 64, 7, heads=8), [-1, -1], 140, 200, 0.01, 5e-4),
+    "MoNet": Recipe(cora, partial(khop.nn.MoNet, 1433, 16, 7), [-1, -1], 70, 100, 0.01, 5e-4),
+    "R-GCN": Recipe(acm, partial(khop.nn.RGCN, ACM_INPUTS, 64, 3), [10, 10], 256, 20, 0.003, 5e-3),
+    "R-GAT": Recipe(
+        acm, partial(khop.nn.RGAT, ACM_INPUTS, 64, 3, heads=4), [10, 10], 256, 20, 0.003, 5e-3
+    ),
 }
 
 
@@ -74,7 +77,7 @@ def accuracy(recipe: Recipe, seed: int) -> float:
     typed = data.graph.node_types is not None
     papers = (lambda by_type: by_type["paper"]) if typed else (lambda rows: rows)
     model = recipe.make(num_layers=2, dropout=0.5, **({"graph": data.graph} if typed else {}))
-    optimizer = khop.nn.Adam(model.parameters(), lr=0.01, weight_decay=recipe.weight_decay)
+    optimizer = khop.nn.Adam(model.parameters(), lr=recipe.lr, weight_decay=recipe.weight_decay)
     seeds, y = {"paper": train} if typed else train, papers(data.nodes)["y"]
     loader = khop.NodeLoader(
         data, seeds, recipe.fanouts, batch_size=recipe.batch_size, shuffle=True

@@ -10,12 +10,7 @@ namespace {
 
 // Wraps a function from a number of bytes to a tensor. The result can be copied without the GIL.
 std::function<Owner(Offset)> allocator_from(const nb::callable& allocate) {
-  const std::shared_ptr<PyObject> held(allocate.inc_ref().ptr(), [](PyObject* function) {
-    if (Py_IsInitialized() == 0) return;
-    const nb::gil_scoped_acquire gil;
-    Py_DECREF(function);
-  });
-  return [held](Offset bytes) {
+  return [held = share(allocate)](Offset bytes) {
     if (bytes == 0) return Owner();
     const nb::gil_scoped_acquire gil;
     const auto memory = nb::cast<Matrix>(nb::handle(held.get())(bytes));

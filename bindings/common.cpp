@@ -102,6 +102,14 @@ nb::handle to_tensor(const Matrix& matrix, int dimensions) noexcept {
   return capsule ? PyObject_CallOneArg(from_dlpack.ptr(), capsule.ptr()) : nullptr;
 }
 
+std::shared_ptr<PyObject> share(nb::handle object) {
+  return {object.inc_ref().ptr(), [](PyObject* held) {
+            if (Py_IsInitialized() == 0) return;
+            const nb::gil_scoped_acquire gil;
+            Py_DECREF(held);
+          }};
+}
+
 WithoutGil::~WithoutGil() {
   try {
     PyEval_RestoreThread(state_);

@@ -20,6 +20,9 @@ void set_converters(nb::callable to_dlpack, nb::callable from_dlpack);
 bool from_tensor(nb::handle tensor, Matrix& matrix) noexcept;
 nb::handle to_tensor(const Matrix& matrix, int dimensions) noexcept;
 
+// A reference that can be copied and dropped without the GIL.
+std::shared_ptr<PyObject> share(nb::handle object);
+
 // Releases the GIL for a scope. A daemon thread that comes back while the interpreter exits is
 // parked, since unwinding it through C++ frames would abort the process.
 class WithoutGil {
@@ -38,6 +41,7 @@ void bind_base(nb::module_& m);
 void bind_gpu(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_sample(nb::module_& m);
+void bind_cluster(nb::module_& m);
 void bind_features(nb::module_& m);
 void bind_links(nb::module_& m);
 void bind_ops(nb::module_& m);

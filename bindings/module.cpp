@@ -35,4 +35,5 @@ NB_MODULE(_C, m) {
   bind_ops(m);
   bind_pipeline(m);
   bind_links(m);
+  bind_cluster(m);
 }

@@ -3,13 +3,14 @@
 from khop import distributed, nn, ops
 from khop._access import access_probability
 from khop._block import Block, TypedBlock
-from khop._dataset import Dataset, open
+from khop._dataset import Dataset
 from khop._features import Features
 from khop._graph import Graph
-from khop._infer import infer
+from khop._inference.api import infer
 from khop._loader.batch import Batch
 from khop._loader.link import LinkBatch, LinkLoader
 from khop._loader.node import NodeLoader
+from khop._open import open
 from khop._relations import add_reverse_relations
 from khop._sample import Sample, sample
 from khop._split import LinkPart, split_links

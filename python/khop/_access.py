@@ -13,7 +13,7 @@ def access_probability(graph: Graph, seeds: Any, fanouts: Any, *, batch_size: in
 
     It treats draws as uniform and independent. A typed graph gives a dict by node type.
     """
-    check_graph(graph)
+    check_graph(graph, "access_probability")
     chances = C.access_probability(
         context(),
         graph._native,

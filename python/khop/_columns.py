@@ -8,11 +8,35 @@ from typing import Any, NamedTuple
 import torch
 
 from khop._convert import as_tensor
-from khop._engine import C, context
+from khop._engine import CPU, C, context
 from khop._features import Features
 from khop._rows import FLOATS, engine_rows, from_engine_rows, with_contiguous_rows
 
-Column = torch.Tensor | Features
+
+class RemoteColumn:
+    """A column of a partitioned dataset, whose rows only a collective can fetch."""
+
+    requires_grad = False
+    device = CPU
+
+    def __init__(self, name: str, local_rows: "Column", count: int) -> None:
+        self.name, self.local_rows = name, local_rows
+        self.shape: torch.Size = torch.Size([count, *local_rows.shape[1:]])
+        self.dtype: torch.dtype = local_rows.dtype
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, ids: Any) -> torch.Tensor:
+        raise self.unfetched()
+
+    def unfetched(self) -> ValueError:
+        return ValueError(
+            f"on partitions, a column must be fetched by a loader; add {self.name!r} to fetch"
+        )
+
+
+Column = torch.Tensor | Features | RemoteColumn
 
 
 class Rows(NamedTuple):
@@ -39,7 +63,9 @@ def is_sparse(value: Any) -> bool:
 
 
 def host_rows(column: Column) -> torch.Tensor:
-    """The tensor behind a column."""
+    """The tensor behind a column. On partitions, all ranks must ask together."""
+    if isinstance(column, RemoteColumn):
+        return column[torch.arange(len(column))]
     return column._source if isinstance(column, Features) else column
 
 
@@ -84,6 +110,8 @@ def _as_sparse(value: Any, name: str) -> Column:
 
 
 def to_native(column: Column) -> C.Column:
+    if isinstance(column, RemoteColumn):
+        raise column.unfetched()
     if isinstance(column, Features):
         return column._column(column._table())
     if not is_sparse(column):

@@ -40,11 +40,11 @@ class Dataset:
         ids: Any = None,
         metadata: Mapping[str, Any] | None = None,
     ) -> None:
-        check_graph(graph)
+        check_graph(graph, "a new Dataset")
         schema = graph._schema
         self._graph = graph
-        self._node_columns = _checked(nodes, "nodes", schema.types, graph._node_counts)
-        self._edge_columns = _checked(edges, "edges", schema.relations, graph._edge_counts)
+        self._node_columns = checked_columns(nodes, "nodes", schema.types, graph._node_counts)
+        self._edge_columns = checked_columns(edges, "edges", schema.relations, graph._edge_counts)
         self._ids = [
             None if value is None else OriginalIds.of(value, schema.types.label("ids", t), count)
             for t, (value, count) in enumerate(
@@ -96,6 +96,7 @@ class Dataset:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a folder that `khop.open` reads. Only a dataset or an empty folder is replaced."""
+        self._graph._require_whole("save")
         contents = _storage.Contents(
             self._graph, self._node_columns, self._edge_columns, self._ids, self.metadata
         )
@@ -135,7 +136,9 @@ def _read_only(axis: Axis[Any], columns: list[dict[str, Column]]) -> Mapping[Any
     return MappingProxyType(axis.pack([MappingProxyType(group) for group in columns]))
 
 
-def _checked(given: Any, what: str, axis: Axis[Any], counts: list[int]) -> list[dict[str, Column]]:
+def checked_columns(
+    given: Any, what: str, axis: Axis[Any], counts: list[int]
+) -> list[dict[str, Column]]:
     groups: list[dict[str, Column]] = []
     for index, group in enumerate(axis.unpack(given, what)):
         owner = axis.label(what, index)

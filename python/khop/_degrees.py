@@ -55,3 +55,17 @@ class EligibleDegrees:
         wider = C.Seeds(seeds.ids)
         wider.times, wider.excluded = seeds.times, excluded
         return wider
+
+
+class KnownDegrees(EligibleDegrees):
+    """Counts that came with the sample, because the lists are on other ranks."""
+
+    def __init__(self, lazy: EligibleDegrees, known: C.Degrees) -> None:
+        super().__init__(lazy._graph, lazy._relation, lazy._drawn)
+        self._known = {False: known.all, True: known.without_loops}
+
+    def counts(self, without_loops: bool) -> torch.Tensor:
+        return self._known[without_loops].to(self._drawn.nodes.device)
+
+    def may_have_loops(self) -> bool:
+        return True

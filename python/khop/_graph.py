@@ -160,10 +160,12 @@ class Graph:
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._require_whole("pickling a graph")
         arrays = (self._schema, self._node_counts, self._node_arrays, self._edge_arrays)
         return _restore, (portable(arrays), self._device, self._pinned)
 
     def _on_host(self) -> "Graph":
+        self._require_whole("moving a graph")
         return self._assemble(self._schema, self._native, self._node_arrays, self._edge_arrays)
 
     def to(self, device: Any) -> "Graph":
@@ -241,10 +243,12 @@ class Graph:
 
     def in_degrees(self) -> Any:
         """How many edges point at each node: a tensor, or a dict by relation."""
+        self._require_whole("in_degrees")
         return self._schema.relations.pack([a["indptr"].diff() for a in self._edge_arrays])
 
     def out_degrees(self) -> Any:
         """How many edges leave each node: a tensor, or a dict by relation."""
+        self._require_whole("out_degrees")
         relations = self._schema.relations
         return relations.pack(
             [C.out_degrees(context(), self._native, r) for r in range(len(relations))]
@@ -265,6 +269,15 @@ class Graph:
     def _has_times(self) -> bool:
         return any("times" in arrays for arrays in [*self._node_arrays, *self._edge_arrays])
 
+    def _require_whole(self, use: str) -> None:
+        """Raises for the graph of a partitioned dataset."""
+
+    def _positions_of(self, relation: int, ids: torch.Tensor) -> torch.Tensor:
+        return self._native.positions_of(context(), relation, ids)
+
+    def _fingerprint(self, relation: int, reverse: bool) -> int:
+        return C.pair_fingerprint(context(), self._native, relation, reverse)
+
     def _self_loops(self, relation: int) -> torch.Tensor:
         if relation not in self._loops:
             self._loops[relation] = C.self_loops(context(), self._native, relation)
@@ -273,6 +286,7 @@ class Graph:
     @cached_property
     def _block(self) -> Block | TypedBlock:
         """The whole graph as a block, in which every node is a source and a destination."""
+        self._require_whole("passing messages over a graph")
         counts = self._node_counts
         groups = self._edge_arrays if self._pinned or self._device == CPU else self._gpu_arrays
         blocks = [
@@ -290,9 +304,12 @@ class Graph:
         return TypedBlock(self._schema, blocks, counts, counts) if self._schema.typed else blocks[0]
 
 
-def check_graph(graph: Any) -> None:
+def check_graph(graph: Any, use: str | None = None) -> None:
+    """With `use`, the graph must also have all its edges."""
     if not isinstance(graph, Graph):
         raise TypeError(f"graph must be a khop.Graph, not {type(graph).__name__}")
+    if use is not None:
+        graph._require_whole(use)
 
 
 def _restore(arrays: tuple[Any, ...], device: torch.device, pinned: bool) -> Graph:

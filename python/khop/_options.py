@@ -15,7 +15,7 @@ from khop._convert import (
     as_node_ids,
     as_selection,
 )
-from khop._engine import C, context
+from khop._engine import C
 from khop._graph import MAX_NODES, Graph
 
 NO_IDS = torch.empty(0, dtype=torch.int64, device="cpu")
@@ -59,7 +59,7 @@ class Options:
         for r, value in enumerate(relations.unpack(self.exclude, "exclude")):
             name, count = relations.label("exclude", r), graph._edge_counts[r]
             ids = NO_IDS if value is None else as_selection(value, name, count, "edges")
-            positions.append(graph._native.positions_of(context(), r, ids))
+            positions.append(graph._positions_of(r, ids))
         return positions
 
 

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._engine import C, context
 from khop._graph import Graph, check_graph
 from khop._schema import RelationKey
 
@@ -24,6 +23,7 @@ class Edges(NamedTuple):
 
 
 def edges_of(graph: Graph, relation: int) -> Edges:
+    graph._require_whole("listing the edges")
     arrays = graph._edge_arrays[relation]
     order = arrays.get("edge_ids")
 
@@ -89,12 +89,12 @@ def reverses_of(graph: Graph, relation: int) -> list[int]:
     opposite = [r for r in range(len(keys)) if ends[r] == ends[relation][::-1]]
     if len(opposite) <= 1:
         return opposite
-    mirrored = C.pair_fingerprint(context(), graph._native, relation, True)
+    mirrored = graph._fingerprint(relation, reverse=True)
     mirrors = {
         r
         for r in opposite
         if _reverse_key(keys[relation]) == keys[r]
         or _reverse_key(keys[r]) == keys[relation]
-        or C.pair_fingerprint(context(), graph._native, r, False) == mirrored
+        or graph._fingerprint(r, reverse=False) == mirrored
     }
     return [r for r in opposite if not mirrors or r in mirrors or r == relation]

@@ -126,7 +126,7 @@ def sample(
         inclusive: Make the seed's own time eligible too.
         temporal: "uniform" draws among the eligible edges; "last" takes the latest.
     """
-    check_graph(graph)
+    check_graph(graph, "khop.sample")
     asked = Options(
         replace, weighted, disjoint, induced, resample, exclude, window, inclusive, temporal
     )

@@ -19,6 +19,8 @@ from khop._loader.workers import worker_batches
 from khop._options import Options
 from khop._sharing import portable
 from khop.distributed import _group
+from khop.distributed._batches import PartitionedBatches
+from khop.distributed._dataset import PartitionedDataset
 
 
 class Fetch(NamedTuple):
@@ -80,13 +82,18 @@ class Loader:
         for name in sample_options.keys() - Options.__dataclass_fields__.keys():
             raise TypeError(f"{type(self).__name__} has no argument {name!r}")
         self._data = as_dataset(data)
+        self._fetch_names = _fetch_names(self._data, fetch)
+        self._remote = None
+        if isinstance(self._data, PartitionedDataset):
+            if num_workers:
+                raise ValueError("on partitions, only this process can fetch; drop num_workers")
+            self._remote = PartitionedBatches(self._data, self._fetch_names)
         asked = Options(**sample_options)
         self._options = asked.native(self._data.graph, fanouts, timed)
         self._excluded = asked.excluded(self._data.graph)
         self._batch_size = as_int(batch_size, "batch_size", least=1)
         self._shuffle = as_flag(shuffle, "shuffle")
         self._drop_last = as_flag(drop_last, "drop_last")
-        self._fetch_names = _fetch_names(self._data, fetch)
         found = device_of(self._data)
         self._device = _gpu.usable_device(found if device is None else device)
         if self._device == CPU != found:
@@ -114,7 +121,7 @@ class Loader:
 
     def _place(self, seeds: Callable[[], list[torch.Tensor]]) -> None:
         """Readies the data on a GPU, caching what batches that start from `seeds` will read."""
-        if self._device == CPU:
+        if self._device == CPU or self._remote is not None:
             return
 
         def scores() -> list[torch.Tensor]:
@@ -129,6 +136,8 @@ class Loader:
     @property
     def placement(self) -> str:
         """Where the graph and the columns are kept, in words."""
+        if self._remote is not None:
+            return f"{self._device}: partitions in host memory"
         return "cpu" if self._placed is None else self._placed.description
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
@@ -164,8 +173,12 @@ class Loader:
         if self._num_workers:
             results = worker_batches(self, cursor, steps)
         else:
-            make = self._on_host if self._device == CPU else self._on_gpu
-            batches = make(self._epoch(self._schedule(cursor)), steps, self._fetches())
+            epoch = self._epoch(self._schedule(cursor))
+            if self._remote is not None:
+                batches = self._remote.batches(self, epoch, steps)
+            else:
+                make = self._on_host if self._device == CPU else self._on_gpu
+                batches = make(epoch, steps, self._fetches())
             results = batches if self._transform is None else map(self._transform, batches)
         for result in results:
             cursor.step += 1

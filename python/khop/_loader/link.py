@@ -75,6 +75,8 @@ class LinkLoaderBase(Loader):
         self._place(lambda: [torch.cat(ids) for ids in ends])
 
     def _epoch(self, schedule: C.Schedule) -> C.Epoch:
+        if self._remote is not None:
+            return self._remote.connection.graph.link_epoch(self._task, schedule)
         return self._task.epoch(schedule)
 
     def _new_batch(self, plan: C.BatchPlan, drawn: C.Sample) -> Batch:

@@ -90,9 +90,9 @@ def _settle(column: Column, name: str, device: torch.device) -> str:
         way = "staged from" if column._table(device).staged else "pinned in"
         cached = _gpu.size_text(min(column._cache, column._source.nbytes))
         return f"{way} host memory, with {cached} cached"
-    if column.is_cuda and column.device != device:
+    if column.device.type == "cuda" and column.device != device:
         raise ValueError(f"the column {name!r} is on {column.device}, but the loader on {device}")
-    return "in GPU memory" if column.is_cuda else "gathered on the host"
+    return "in GPU memory" if column.device.type == "cuda" else "gathered on the host"
 
 
 def place(data: Dataset, device: torch.device, scores: Callable[[], list[torch.Tensor]]) -> Placed:

@@ -11,14 +11,17 @@ from typing import Any, Protocol
 
 import torch
 
+from khop._loader.base import Loader
 from khop._loader.batch import Batch
 from khop._training.settings import Settings
 from khop._training.task import Task
+from khop._training.together import SavedProgress, Tensors, sum_gradients
+from khop.distributed._group import Channel
 from khop.nn import Adam
 
 
 class Watcher(Protocol):
-    def start(self, placement: str) -> None: ...
+    def start(self, placement: str, epochs_done: int) -> None: ...
 
     def step(self, epoch: int, done: int, steps: int) -> None: ...
 
@@ -38,54 +41,83 @@ class History:
         self.seconds[phase] += time.perf_counter() - start
 
 
-def train(model: torch.nn.Module, task: Task, settings: Settings, watcher: Watcher) -> History:
-    """Leaves the model at its best epoch by validation, or at its last if there is none."""
-    history, loader = History(), task.loader()
-    watcher.start(loader.placement)
-    optimizer = Adam(model.parameters(), lr=settings.lr)
-    best_score, best_weights = -math.inf, {}
-    for epoch in range(1, settings.epochs + 1):
-        model.train()
-        total, batches = 0.0, iter(loader)
+class Training:
+    def __init__(self, model: torch.nn.Module, task: Task, settings: Settings, channel: Channel):
+        self.model, self.task, self.settings, self.channel = model, task, settings, channel
+        self.optimizer = Adam(model.parameters(), lr=settings.lr)
+        self.history = History()
+        self.best_weights: Tensors = {}
+
+    def run(self, watcher: Watcher, progress: SavedProgress) -> History:
+        """Leaves the model at its best epoch by validation, or at its last if there is none."""
+        history, loader, name = self.history, self.task.loader(), f"validation_{self.task.metric}"
+        if saved := progress.load():
+            self._restore(*saved)
+        watcher.start(loader.placement, len(history.epochs))
+        for epoch in range(len(history.epochs) + 1, self.settings.epochs + 1):
+            loss = self._epoch(loader, epoch, watcher)
+            score = evaluate(self.model, self.task, "validation", history)
+            history.epochs.append({"epoch": epoch, "loss": loss, name: score})
+            if epoch == 1 or score is None or score > history.epochs[history.best_epoch - 1][name]:
+                history.best_epoch, self.best_weights = (
+                    epoch,
+                    copy.deepcopy(self.model.state_dict()),
+                )
+            progress.save(vars(history), self._tensors())
+            watcher.epoch(history.epochs[-1])
+        self.model.load_state_dict(self.best_weights)
+        return history
+
+    def _epoch(self, loader: Loader, epoch: int, watcher: Watcher) -> float:
+        # Nothing random carries over from the epoch before, so a resumed run is the same run.
+        loader.load_state_dict({**loader.state_dict(), "epoch": epoch - 1, "step": 0})
+        torch.manual_seed(hash((self.settings.seed, epoch, self.channel.rank)))
+        self.model.train()
+        total, examples, batches = 0.0, 0.0, iter(loader)
         for step in range(len(loader)):
-            with history.timing("loading"):
+            with self.history.timing("loading"):
                 batch = next(batches)
-            total += _step(model, task, optimizer, batch, history)
+            loss, count = self._step(batch)
+            total, examples = total + loss, examples + count
             watcher.step(epoch, step + 1, len(loader))
-        score = evaluate(model, task, "validation", history)
-        history.epochs.append(
-            {
-                "epoch": epoch,
-                "loss": total / task.sizes["train"],
-                f"validation_{task.metric}": score,
-            }
-        )
-        watcher.epoch(history.epochs[-1])
-        if score is None or score > best_score:
-            best_score = best_score if score is None else score
-            history.best_epoch, best_weights = epoch, copy.deepcopy(model.state_dict())
-    model.load_state_dict(best_weights)
-    return history
+        return total / examples
 
+    def _step(self, batch: Batch) -> tuple[float, float]:
+        """Returns the loss summed over all ranks' examples, and their number."""
+        with self.history.timing("forward"):
+            loss, own = self.task.loss(self.model(batch), batch)
+            sums = torch.tensor([loss.item(), own], dtype=torch.float64)
+            total, count = self.channel.sum(sums, "the other ranks' losses").tolist()
+        if not math.isfinite(total):
+            raise ValueError(f"the loss became {total}; lower --lr, or scale the features down")
+        with self.history.timing("backward"):
+            self.optimizer.zero_grad()
+            (loss / count).backward()
+            sum_gradients(self.model, self.channel)
+        with self.history.timing("optimizer"):
+            self.optimizer.step()
+        return total, count
 
-def _step(
-    model: torch.nn.Module,
-    task: Task,
-    optimizer: torch.optim.Optimizer,
-    batch: Batch,
-    history: History,
-) -> float:
-    """Returns the loss, summed over the batch."""
-    with history.timing("forward"):
-        loss, count = task.loss(model(batch), batch)
-    if not math.isfinite(loss.item()):
-        raise ValueError(f"the loss became {loss.item()}; lower --lr, or scale the features down")
-    with history.timing("backward"):
-        optimizer.zero_grad()
-        (loss / count).backward()
-    with history.timing("optimizer"):
-        optimizer.step()
-    return loss.item()
+    def _tensors(self) -> Tensors:
+        groups = {"model": self.model.state_dict(), "best": self.best_weights}
+        groups |= {
+            str(index): state for index, state in self.optimizer.state_dict()["state"].items()
+        }
+        return {
+            f"{g}/{name}": value for g, group in groups.items() for name, value in group.items()
+        }
+
+    def _restore(self, facts: dict[str, Any], tensors: Tensors) -> None:
+        groups: dict[str, Tensors] = defaultdict(dict)
+        for key, value in tensors.items():
+            group, name = key.split("/", 1)
+            groups[group][name] = value
+        self.model.load_state_dict(groups.pop("model"))
+        self.best_weights = groups.pop("best")
+        moments = {int(index): state for index, state in groups.items()}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        self.history.epochs, self.history.best_epoch = facts["epochs"], facts["best_epoch"]
+        self.history.seconds.update(facts["seconds"])
 
 
 def evaluate(model: torch.nn.Module, task: Task, part: str, history: History) -> float | None:

@@ -7,8 +7,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from khop import _dataset
-from khop._infer import infer
+from khop import _dataset, _open
+from khop._inference.api import infer
 from khop._training import checkpoint
 from khop._training.models import describe_inputs
 from khop._training.task import class_predictions, node_record
@@ -22,7 +22,7 @@ def predict(run: Path, dataset: Path | None, device: torch.device) -> dict[str, 
             f"{run} was trained on {trained.dataset}, which is gone; name it with --dataset"
         )
     dataset = dataset or trained.dataset
-    data = _dataset.open(dataset)
+    data = _open.open(dataset)
     _check_inputs(trained, data, dataset)
 
     types, node_type = data.graph._schema.types, trained.task["node_type"]

@@ -7,12 +7,13 @@ import numpy.typing as npt
 import torch
 import torch.nn.functional as F
 
-from khop._columns import Column, host_rows
+from khop._columns import Column, RemoteColumn, host_rows
 from khop._dataset import Dataset
-from khop._infer import infer
+from khop._inference.api import infer
 from khop._loader.batch import Batch
 from khop._loader.node import NodeLoader
 from khop._training.settings import Settings
+from khop.distributed._group import Channel
 
 PARTS = ("train", "validation", "test")
 
@@ -44,7 +45,9 @@ def node_record(data: Dataset, node_type: str) -> dict[str, Any]:
 class NodeClassification:
     metric = "accuracy"
 
-    def __init__(self, data: Dataset, settings: Settings, device: torch.device) -> None:
+    def __init__(
+        self, data: Dataset, settings: Settings, device: torch.device, channel: Channel
+    ) -> None:
         self._types = types = data.graph._schema.types
         labelled = [t for t, columns in enumerate(data._node_columns) if "y" in columns]
         if not labelled:
@@ -64,6 +67,8 @@ class NodeClassification:
                 f"{label.get('kind', str(y.dtype))!r}; import them with --label-kind class"
             )
         self._data, self._settings, self._device, self._y = data, settings, device, y.long()
+        self._channel = channel
+        self._loaders: dict[str, NodeLoader] = {}
         self._parts = _split(columns, self._y >= 0, settings)
         self._classes = label.get("classes") or list(map(str, range(int(y.max()) + 1)))
         self.out_channels = len(self._classes)
@@ -77,38 +82,51 @@ class NodeClassification:
         return own
 
     def loader(self, part: str = "train") -> NodeLoader:
-        return NodeLoader(
-            self._data,
-            self._given(self._parts[part]),
-            self._settings.fanouts,
-            batch_size=self._settings.batch_size,
-            shuffle=part == "train",
-            random_seed=self._settings.seed,
-            device=self._device,
-            fetch=["y"],
-        )
+        if part not in self._loaders:
+            # Models read "x" from its table, unless that is on other ranks.
+            remote = {n for _, _, n, c in self._data._columns() if isinstance(c, RemoteColumn)}
+            self._loaders[part] = NodeLoader(
+                self._data,
+                self._given(self._parts[part]),
+                self._settings.fanouts,
+                batch_size=self._settings.batch_size,
+                shuffle=part == "train",
+                random_seed=self._settings.seed,
+                device=self._device,
+                fetch={"y"} | remote & {"x"},
+                distributed=True,
+            )
+        return self._loaders[part]
 
     def _labels(self, batch: Batch) -> torch.Tensor:
-        return self._own(batch.y)[: len(self._own(batch.input_id))].long()
+        """None for a batch that is only padding."""
+        return self._own(batch.y)[: 0 if batch._padding else len(self._own(batch.input_id))].long()
 
     def loss(self, out: Any, batch: Batch) -> tuple[torch.Tensor, int]:
         labels = self._labels(batch)
-        return F.cross_entropy(self._own(out), labels, reduction="sum"), len(labels)
+        return F.cross_entropy(self._own(out)[: len(labels)], labels, reduction="sum"), len(labels)
 
     def score(self, model: torch.nn.Module, part: str) -> float:
         # The test score is that of the predictions; validation only has to rank the epochs.
         nodes = self._parts[part]
         if part == "test":
-            scores = self._own(infer(model, self._data, self._given(nodes)))
-            return int((scores.argmax(dim=1) == self._y[nodes]).sum()) / len(nodes)
-        right = 0
-        for batch in self.loader(part):
-            right += int((self._own(model(batch)).argmax(dim=1) == self._labels(batch)).sum())
-        return right / len(nodes)
+            own = nodes[self._channel.rank :: self._channel.ranks]
+            right = _count_right(
+                self._own(infer(model, self._data, self._given(own))), self._y[own]
+            )
+        else:
+            loader = self.loader(part)
+            loader.load_state_dict({**loader.state_dict(), "epoch": 0, "step": 0})
+            right = sum(_count_right(self._own(model(b)), self._labels(b)) for b in loader)
+        return int(self._channel.sum(torch.tensor(right), "the other ranks' scores")) / len(nodes)
 
     def record(self) -> dict[str, Any]:
         node_type = self._types.keys[self._type]
         return {"kind": "node-classification", "node_type": node_type, "classes": self._classes}
+
+
+def _count_right(scores: torch.Tensor, labels: torch.Tensor) -> int:
+    return int((scores[: len(labels)].argmax(dim=1) == labels).sum())
 
 
 def class_predictions(record: dict[str, Any], scores: torch.Tensor) -> dict[str, npt.NDArray[Any]]:

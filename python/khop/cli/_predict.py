@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from khop._gpu import usable_device
 from khop._tables.output import check_output, write_table
 from khop._training import predict as prediction
+from khop.cli._ranks import joined_ranks
+from khop.distributed._group import rank
 
 
 def predict(
@@ -21,7 +22,10 @@ def predict(
 ) -> None:
     """Predict a class for every node, by its original id."""
     check_output(out)
-    columns = prediction.predict(run, dataset, usable_device(device))
+    with joined_ranks(device) as own_device:
+        columns, first = prediction.predict(run, dataset, own_device), rank() == 0
+    if not first:
+        return
     guarded = write_table(out, columns)
     print(f"Wrote {out}: {len(columns['prediction']):,} rows of {', '.join(columns)}")
     if guarded:

@@ -7,10 +7,10 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._gpu import usable_device
 from khop._training.fit import fit
 from khop._training.models import MODELS
 from khop._training.settings import Settings
+from khop.cli._ranks import joined_ranks
 
 
 class _Display:
@@ -20,7 +20,9 @@ class _Display:
         self._progress, self._epochs = progress, epochs
         self._bar = progress.add_task("starting", total=None)
 
-    def start(self, placement: str) -> None:
+    def start(self, placement: str, epochs_done: int) -> None:
+        if epochs_done:
+            print(f"Resuming after epoch {epochs_done}", flush=True)
         if placement != "cpu":
             print(f"Training on {placement}", flush=True)
 
@@ -68,11 +70,12 @@ def train(
     except ValueError:
         raise ValueError(f"--fanouts is {fanouts!r}, but must be integers like 15,10") from None
     settings = Settings(model, hidden, hops, batch_size, epochs, lr, seed, split)
-    console = Console()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        metrics = fit(dataset, out, settings, _Display(progress, epochs), usable_device(device))
-    print(
-        f"Test accuracy {metrics['test_accuracy']:.4f} on {metrics['split_sizes']['test']:,} "
-        f"nodes, with the weights of epoch {metrics['best_epoch']}"
-    )
-    print(f"Wrote {out}: the checkpoint, metrics.json and training.png")
+    with joined_ranks(device) as own_device:
+        console = Console()
+        with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+            metrics = fit(dataset, out, settings, _Display(progress, epochs), own_device)
+        print(
+            f"Test accuracy {metrics['test_accuracy']:.4f} on {metrics['split_sizes']['test']:,} "
+            f"nodes, with the weights of epoch {metrics['best_epoch']}"
+        )
+        print(f"Wrote {out}: the checkpoint, metrics.json and training.png")

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -47,13 +49,22 @@ def init(device: str = "cpu", *, timeout: float = 90) -> torch.device:
 def _attempt(store: dist.Store, own: int, ranks: int) -> int:
     """A number that all ranks of this start share, and no earlier start had.
 
-    Machines count restarts apart, so each rank asks rank 0, by a ticket that it has never used.
+    Machines count restarts apart, so each rank takes a fresh ticket, and rank 0 answers it.
     """
     if own > 0:
-        return int(store.get(f"khop/answer/{own}/{store.add(f'khop/ticket/{own}', 1)}"))
-    attempt = store.add("khop/attempts", 1)
-    for other in range(1, ranks):
-        store.set(f"khop/answer/{other}/{attempt}", str(attempt))
+        attempt = int(store.get(f"khop/answer/{own}/{store.add(f'khop/ticket/{own}', 1)}"))
+        store.add(f"khop/joined/{attempt}", 1)
+        return attempt
+    attempt, deadline = (
+        int(store.add("khop/attempts", 1)),
+        time.monotonic() + _timeout.total_seconds(),
+    )
+    while (missing := ranks - 1 - store.add(f"khop/joined/{attempt}", 0)) > 0:
+        if time.monotonic() > deadline:
+            raise RuntimeError(f"{missing} of {ranks} did not")
+        for other in range(1, ranks):
+            store.set(f"khop/answer/{other}/{store.add(f'khop/ticket/{other}', 0)}", str(attempt))
+        time.sleep(0.02)
     return attempt
 
 
@@ -83,7 +94,7 @@ def awaiting(what: str) -> Iterator[None]:
 
 
 class Channel:
-    """A Gloo group of its own, so that one thread can use it beside DDP. All ranks make it together.
+    """A Gloo group of its own, for one thread to use beside DDP. All ranks make it together.
 
     Only plain tensors travel; nothing received is unpickled.
     """
@@ -91,7 +102,7 @@ class Channel:
     def __init__(self) -> None:
         self.rank, self.ranks = rank(), world_size()
         self.bytes_received = 0
-        self._group = None
+        self._group: Any = None
         if self.ranks > 1:
             with awaiting("the other ranks to make the same loader"):
                 self._group = dist.new_group(backend="gloo", timeout=_timeout)
@@ -113,10 +124,14 @@ class Channel:
 
     def first_ranks(self, data: bytes, what: str) -> bytes:
         """Rank 0's bytes, on every rank."""
-        own = torch.frombuffer(bytearray(data or b"-"), dtype=torch.uint8)[: len(data)]
-        own = own if self.rank == 0 else own[:0]
+        own = torch.frombuffer(bytearray(data or b"-"), dtype=torch.uint8)
+        return self.from_all(own[: len(data) if self.rank == 0 else 0], what).numpy().tobytes()
+
+    def from_all(self, rows: torch.Tensor, what: str) -> torch.Tensor:
+        """Every rank's rows, in order of rank."""
+        own = rows.contiguous().view(-1).view(torch.uint8)
         received, _ = self.exchange(own.repeat(self.ranks), [len(own)] * self.ranks, what)
-        return received.numpy().tobytes()
+        return received.view(rows.dtype).view(-1, *rows.shape[1:]) if len(received) else rows
 
     def exchange(
         self, sent: torch.Tensor, sizes: list[int], what: str

@@ -17,6 +17,7 @@ from khop._graph import Arrays, Graph
 
 FORMAT, PART_FORMAT = "khop-partitions", "khop-partition"
 INDEX = "partitions.json"
+MAX_PARTS = 2**16
 
 
 def is_partitioned(folder: Path) -> bool:
@@ -36,7 +37,17 @@ def write(
     One part is in memory at a time.
     """
     owners = [owner.to(torch.int32) for owner in owners]
-    index = {"format": FORMAT, "version": _storage.VERSION, "parts": parts, "id": uuid.uuid4().hex}
+    index: dict[str, Any] = {
+        "format": FORMAT,
+        "version": _storage.VERSION,
+        "parts": parts,
+        "id": uuid.uuid4().hex,
+    }
+    index["num_edges"] = counts = data.graph._edge_counts
+    index["fingerprints"] = [
+        [str(data.graph._fingerprint(r, reverse)) for reverse in (False, True)]
+        for r in range(len(counts))
+    ]
     with replacing_folder(
         path, "partition folder", is_partitioned, r"partitions\.json|part\d+"
     ) as folder:
@@ -104,7 +115,8 @@ def read_index(path: Path) -> dict[str, Any]:
     with _storage.explaining(path, INDEX):
         index: dict[str, Any] = json.loads((path / INDEX).read_bytes())
         _storage.check_header(index, {"format": FORMAT})
-        return {"parts": as_int(index["parts"], "parts", least=1), "id": str(index["id"])}
+        as_int(index["parts"], "parts", 1, MAX_PARTS)
+        return {key: index[key] for key in ("parts", "id", "num_edges", "fingerprints")}
 
 
 def read_part(path: Path, index: dict[str, Any], part: int) -> _storage.Contents:

@@ -12,16 +12,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from rich.console import Console
 from rich.progress import Progress
 
-from khop._columns import Column, Rows
-from khop._convert import as_bytes, as_flag, as_int
-from khop._dataset import Dataset, as_dataset
-from khop._engine import CPU, C
+from khop._columns import Column, RemoteColumn, Rows
+from khop._convert import as_int
+from khop._dataset import Dataset
+from khop._engine import CPU
 from khop._features import Features
-from khop._graph import Graph
-from khop._options import NO_IDS, node_seeds
+from khop._options import NO_IDS
 from khop._sample import Sample, sample
 from khop.nn._linear import gathered
 from khop.nn._stack import Stack
@@ -34,54 +32,7 @@ _ROW_COPIES = 3  # how many rows of the widest kind a layer may hold for each ed
 _PROBE_NODES = 16  # a first piece this small shows how wide the rows are
 
 
-def infer(
-    model: torch.nn.Module,
-    data: Dataset | Graph,
-    nodes: Any = None,
-    *,
-    embeddings: bool = False,
-    time: int | None = None,
-    memory: int | str = "2GiB",
-    spill: str | os.PathLike[str] | None = None,
-    progress: bool | None = None,
-) -> Any:
-    """The model's output with every neighbour counted, on the CPU; a dict by type if typed.
-
-    Args:
-        model: One of khop's models, or a `khop.nn.Sequential`. It runs where its parameters are.
-        data: The dataset, whose column "x" is the input.
-        nodes: Ids or a mask, if only some rows are wanted. Only their neighbourhoods are computed.
-        embeddings: Return the input of the last layer instead of its output.
-        time: Use only what came strictly before this time.
-        memory: A budget for the process's own memory. Tables beyond it go to memory-mapped files.
-        spill: The folder for those files, which have no names and vanish with their tensors.
-        progress: Show a progress bar. By default, on a terminal.
-    """
-    model = getattr(model, "_orig_mod", getattr(model, "module", model))  # compiled or DDP
-    if not isinstance(model, Stack):
-        raise TypeError(
-            f"infer cannot find the layers of {type(model).__name__}; "
-            "build the model as a khop.nn.Sequential"
-        )
-    data = as_dataset(data)
-    depth = model._depth - as_flag(embeddings, "embeddings")
-    asked = None if nodes is None else node_seeds(data.graph, nodes, None).ids
-    modes = {module: module.training for module in model.modules()}
-    console = Console(stderr=True)
-    shown = console.is_terminal if progress is None else progress
-    C.release_pool()  # what training left idle must not count against the budget
-    try:
-        with torch.no_grad(), Progress(console=console, transient=True, disable=not shown) as bar:
-            run = _Run(model.eval(), data, time, as_bytes(memory, "memory"), spill, bar)
-            tables = run.all_layers(depth, asked)
-    finally:
-        for module, mode in modes.items():
-            module.training = mode
-        C.release_pool()
-    return run.as_given(tables)
-
-
-class _Run:
+class Run:
     def __init__(
         self, model: Stack, data: Dataset, time: int | None, budget: int, spill: Any, bar: Progress
     ) -> None:
@@ -89,11 +40,22 @@ class _Run:
         self.time = None if time is None else as_int(time, "time", least=-(2**63))
         self.types = data.graph._schema.types
         self.device = next(model.parameters(), torch.empty(0)).device
-        graph = data.graph
-        self.graph = (
-            graph.to(CPU) if self.device == CPU else graph if graph.device != CPU else graph.pin()
-        )
         self.held: dict[int, int] = {}  # the tables in memory: bytes by address
+        self.prepare()
+
+    def prepare(self) -> None:
+        graph = self.data.graph
+        if self.device == CPU:
+            self.graph = graph.to(CPU)
+        else:
+            self.graph = graph.pin() if graph.device == CPU else graph
+
+    def edge_arrays(self) -> list[list[dict[str, torch.Tensor]]]:
+        """Those of each graph that holds some of the lists."""
+        return [self.graph._edge_arrays]
+
+    def goes_on(self, wanted: bool) -> bool:
+        return wanted
 
     def as_given(self, values: list[Any]) -> Any:
         """As models take them: types without a value are left out."""
@@ -101,26 +63,38 @@ class _Run:
             return values[0]
         return {t: v for t, v in zip(self.types.keys, values, strict=True) if v is not None}
 
-    def all_layers(self, depth: int, asked: Ids | None) -> Tables:
+    def needed(self, depth: int, asked: Ids | None) -> list[Ids | None]:
+        """The nodes of the input, and then of each layer's output. None is all."""
         needed: list[Ids | None] = [asked and [ids.unique() for ids in asked]]
         for _ in range(depth):
             needed.insert(0, needed[0] and self.with_neighbours(needed[0]))
-        tables: Tables = [columns.get("x") for columns in self.data._node_columns]
+        return needed
+
+    def all_layers(self, depth: int, asked: Ids | None) -> list[torch.Tensor | None]:
+        needed = self.needed(depth, asked)
+        tables: list[Any] = [columns.get("x") for columns in self.data._node_columns]
         stored = None  # which nodes the tables hold, if not all
         if self.model._encodes or depth == 0:
             tables, stored = self.layer("inputs", tables, None, needed[0], None), needed[0]
-        for step in range(depth):
-            name = f"layer {step + 1}/{depth}"
-            tables, stored = (
-                self.layer(name, tables, stored, needed[step + 1], step),
-                needed[step + 1],
-            )
+        for step, nodes in enumerate(needed[1:]):
+            tables = self.layer(f"layer {step + 1}/{depth}", tables, stored, nodes, step)
+            stored = nodes
+        return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(tables)]
+
+    def result(
+        self, t: int, table: torch.Tensor, stored: Ids | None, asked: Ids | None
+    ) -> torch.Tensor:
         if asked is None or stored is None:
-            return tables
-        return [
-            table[torch.searchsorted(kept, ids)] if table is not None and len(ids) else table
-            for table, kept, ids in zip(tables, stored, asked, strict=True)
-        ]
+            return table
+        return table[torch.searchsorted(stored[t], asked[t])]
+
+    def input_rows(self, t: int, table: Any, stored: Ids | None, ids: torch.Tensor) -> Any:
+        if stored is not None:
+            ids = torch.searchsorted(stored[t].to(self.device), ids)
+        on_host = isinstance(table, torch.Tensor) and table.is_cpu and table.layout == torch.strided
+        if self.device != CPU and on_host:
+            table = Features(table.detach(), self.device, host="staged")
+        return Rows(table, ids)
 
     def one_hop(self, seeds: Ids, fanouts: list[int]) -> Sample:
         times = None
@@ -147,22 +121,19 @@ class _Run:
         for t, count in enumerate(self.graph._node_counts):
             ids = torch.arange(count) if nodes is None else nodes[t]
             sizes = torch.ones_like(ids)
-            for arrays, ends in zip(
-                self.graph._edge_arrays, self.graph._schema.endpoints, strict=True
-            ):
-                if with_edges and ends[1] == t:
-                    sizes += arrays["indptr"][ids + 1] - arrays["indptr"][ids]
+            for groups in self.edge_arrays() if with_edges else ():
+                for arrays, ends in zip(groups, self.graph._schema.endpoints, strict=True):
+                    if ends[1] == t:
+                        sizes += arrays["indptr"][ids + 1] - arrays["indptr"][ids]
             totals, first = sizes.cumsum_(0), 0
             while True:
                 limit = (int(totals[first - 1]) if first else 0) + self.budget // 4 // cost()
                 last = max(int(torch.searchsorted(totals, limit, right=True)), first + 1)
                 last = min(last, len(ids), len(ids) if first else _PROBE_NODES)
-                yield (
-                    t,
-                    first,
-                    [ids[first:last] if u == t else NO_IDS for u in range(len(self.types))],
-                )
-                if (first := last) == len(ids):
+                seeds = [NO_IDS] * len(self.types)
+                seeds[t] = ids[first:last]
+                yield t, first, seeds
+                if not self.goes_on((first := last) < len(ids)):
                     break
 
     def layer(
@@ -171,7 +142,6 @@ class _Run:
         """The tables after one step, or after the model's encoding if `step` is None."""
         counts = self.graph._node_counts if nodes is None else [*map(len, nodes)]
         task = self.bar.add_task(name, total=sum(counts))
-        inputs = [self.readable(table) for table in tables]
         outputs: list[torch.Tensor | None] = [None] * len(tables)
 
         def cost() -> int:
@@ -179,14 +149,11 @@ class _Run:
 
         for t, first, seeds in self.pieces(nodes, cost, with_edges=step is not None):
             drawn = self.one_hop(seeds, [] if step is None else [-1])
-            ids = drawn._node_ids
-            if stored is not None:
-                ids = [
-                    torch.searchsorted(kept.to(self.device), n)
-                    for kept, n in zip(stored, ids, strict=True)
-                ]
             x = self.as_given(
-                [None if c is None else Rows(c, n) for c, n in zip(inputs, ids, strict=True)]
+                [
+                    None if table is None else self.input_rows(u, table, stored, drawn._node_ids[u])
+                    for u, table in enumerate(tables)
+                ]
             )
             if step is None:
                 out = self.model._encode(x, drawn.n_id)
@@ -201,12 +168,6 @@ class _Run:
         kept = {table.data_ptr() for table in outputs if table is not None}
         self.held = {address: size for address, size in self.held.items() if address in kept}
         return list(outputs)
-
-    def readable(self, table: Column | None) -> Column | None:
-        on_host = isinstance(table, torch.Tensor) and table.is_cpu and table.layout == torch.strided
-        if self.device != CPU and isinstance(table, torch.Tensor) and on_host:
-            return Features(table.detach(), self.device, host="staged")
-        return table
 
     def new_table(self, count: int, like: torch.Tensor) -> torch.Tensor:
         shape = (count, *like.shape[1:])
@@ -225,6 +186,7 @@ class _Run:
 def _row_bytes(table: Column | None) -> int:
     if table is None:
         return 0
+    table = table.local_rows if isinstance(table, RemoteColumn) else table
     if isinstance(table, torch.Tensor) and table.layout == torch.sparse_csr:
         return 24 * len(table.values()) // max(len(table), 1)
     return table.shape[1:].numel() * max(table.dtype.itemsize, 4)

@@ -1,0 +1,1 @@
+"""Exact inference, one layer at a time."""

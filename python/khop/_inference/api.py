@@ -1,0 +1,69 @@
+"""The public call."""
+
+import os
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.progress import Progress
+
+from khop._convert import as_bytes, as_flag
+from khop._dataset import Dataset, as_dataset
+from khop._engine import C
+from khop._graph import Graph
+from khop._inference.partitioned import PartitionedRun
+from khop._inference.run import Run
+from khop._options import node_seeds
+from khop.distributed._dataset import PartitionedDataset
+from khop.nn._stack import Stack
+
+
+def infer(
+    model: torch.nn.Module,
+    data: Dataset | Graph,
+    nodes: Any = None,
+    *,
+    embeddings: bool = False,
+    time: int | None = None,
+    memory: int | str = "2GiB",
+    spill: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Any:
+    """The model's output with every neighbour counted, on the CPU; a dict by type if typed.
+
+    On partitions all ranks call this together. They share the work on all nodes, and each gets
+    the rows that it asked for.
+
+    Args:
+        model: One of khop's models, or a `khop.nn.Sequential`. It runs where its parameters are.
+        data: The dataset, whose column "x" is the input.
+        nodes: Ids or a mask, if only some rows are wanted. Only their neighbourhoods are computed.
+        embeddings: Return the input of the last layer instead of its output.
+        time: Use only what came strictly before this time.
+        memory: A budget for the process's own memory. Tables beyond it go to memory-mapped files.
+        spill: The folder for those files, which have no names and vanish with their tensors.
+        progress: Show a progress bar. By default, on a terminal.
+    """
+    model = getattr(model, "_orig_mod", getattr(model, "module", model))  # compiled or DDP
+    if not isinstance(model, Stack):
+        raise TypeError(
+            f"infer cannot find the layers of {type(model).__name__}; "
+            "build the model as a khop.nn.Sequential"
+        )
+    data = as_dataset(data)
+    depth = model._depth - as_flag(embeddings, "embeddings")
+    asked = None if nodes is None else node_seeds(data.graph, nodes, None).ids
+    modes = {module: module.training for module in model.modules()}
+    console = Console(stderr=True)
+    shown = console.is_terminal if progress is None else progress
+    C.release_pool()  # what training left idle must not count against the budget
+    try:
+        with torch.no_grad(), Progress(console=console, transient=True, disable=not shown) as bar:
+            kind = PartitionedRun if isinstance(data, PartitionedDataset) else Run
+            run = kind(model.eval(), data, time, as_bytes(memory, "memory"), spill, bar)
+            tables = run.all_layers(depth, asked)
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+        C.release_pool()
+    return run.as_given(tables)

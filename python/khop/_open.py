@@ -1,0 +1,18 @@
+"""Opening either kind of stored dataset."""
+
+import os
+from pathlib import Path
+
+from khop import _dataset
+from khop.distributed import _store
+from khop.distributed._dataset import PartitionedDataset
+
+
+def open(path: str | os.PathLike[str]) -> _dataset.Dataset:
+    """Maps a saved dataset into memory, after checking its structure.
+
+    Of a folder that `khop partition` wrote, only this rank's partitions are read. Without a process
+    group, that is all of them.
+    """
+    folder = Path(path)
+    return PartitionedDataset(folder) if (folder / _store.INDEX).exists() else _dataset.open(folder)

@@ -1,0 +1,26 @@
+"""Running a command under torchrun."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterator
+
+import torch
+import torch.distributed as dist
+
+from khop._gpu import usable_device
+from khop.distributed import _group
+
+
+@contextlib.contextmanager
+def joined_ranks(device: str) -> Iterator[torch.device]:
+    """Yields this rank's device. Only rank 0 prints, except for errors."""
+    if "WORLD_SIZE" not in os.environ:
+        yield usable_device(device)
+        return
+    own = _group.init(device)
+    with contextlib.redirect_stdout(io.StringIO()) if _group.rank() else contextlib.nullcontext():
+        yield own
+    with _group.awaiting("the other ranks to finish"):
+        dist.all_reduce(torch.zeros(1))
+    dist.destroy_process_group()

@@ -1,0 +1,165 @@
+import multiprocessing
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+
+import khop
+from khop.distributed import _store
+from support import fields, random_graph
+
+HERE = Path(__file__).resolve().parent
+EXAMPLES = HERE.parents[1] / "examples"
+LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return str(unused.getsockname()[1])
+
+
+def torchrun(*arguments):
+    where = ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--nproc-per-node", "2"]
+    return [sys.executable, "-m", "torch.distributed.run", *where, *map(str, arguments)]
+
+
+def run_ranks(count, check, folder, awaited):
+    env = {
+        **LOOPBACK,
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": free_port(),
+        "WORLD_SIZE": str(count),
+    }
+    command = [sys.executable, HERE / "rank_checks.py", check, folder]
+    ranks = [
+        subprocess.Popen(command, env=LOOPBACK if count == 1 else {**env, "RANK": str(rank)})
+        for rank in range(count)
+    ]
+    try:
+        assert [rank.wait(400) for rank in ranks[:awaited]] == [0] * awaited
+    finally:
+        for rank in ranks:
+            rank.kill()
+            rank.wait()
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 4])
+def test_partitions_give_the_bits_of_the_whole_dataset(ranks, tmp_path):
+    run_ranks(ranks, "healthy", tmp_path, awaited=ranks)
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen"])
+def test_a_lost_peer_gives_an_error_that_says_what_was_awaited(fault, tmp_path):
+    run_ranks(2, fault, tmp_path, awaited=1)
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
+def test_the_ddp_example_learns(launcher):
+    script = EXAMPLES / "ddp.py"
+    command = (
+        torchrun(script, "--policy", "replicate")
+        if launcher == "torchrun"
+        else [sys.executable, script, "--spawn", "2"]
+    )
+    done = subprocess.run(command, env=LOOPBACK, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    assert float(done.stdout.split("2 ranks: accuracy ")[1]) > 0.95
+
+
+def children_of(process):
+    tasks = Path(f"/proc/{process.pid}/task").iterdir()
+    return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
+
+
+def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    data = __import__("synthetic").academic(1000)
+    owners = [torch.arange(count) % 2 for count in data.graph._node_counts]
+    _store.write(tmp_path / "parts", data, 2, owners, lambda _: [torch.arange(0)] * 4, {})
+    flags = [
+        "--model",
+        "rgat",
+        "--hidden",
+        "8",
+        "--fanouts",
+        "3,3",
+        "--batch-size",
+        "32",
+        "--epochs",
+        "4",
+    ]
+    printed = {}
+    for name in ("calm", "disturbed"):
+        command = torchrun(
+            "--max-restarts",
+            1,
+            "-m",
+            "khop.cli",
+            "train",
+            tmp_path / "parts",
+            "--out",
+            tmp_path / name,
+            *flags,
+        )
+        with subprocess.Popen(command, env=LOOPBACK, stdout=subprocess.PIPE, text=True) as launcher:
+            first = [launcher.stdout.readline() for _ in range(2)]
+            assert first[1].startswith("epoch 1/4")
+            if name == "disturbed":
+                os.kill(children_of(launcher)[-1], signal.SIGKILL)
+            printed[name] = launcher.stdout.read()
+        assert launcher.returncode == 0
+    assert "Resuming after epoch" in printed["disturbed"]
+    calm, disturbed = (
+        safetensors.torch.load_file(tmp_path / n / "model.safetensors") for n in printed
+    )
+    torch.testing.assert_close(calm, disturbed, atol=0, rtol=0)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["calm", "disturbed", "parts"]
+
+
+def test_partitions_of_different_runs_are_not_mixed(tmp_path):
+    data = khop.Dataset(random_graph())
+    for name in "ab":
+        _store.write(tmp_path / name, data, 1, [torch.zeros(300)], lambda _: [torch.arange(0)], {})
+    (tmp_path / "a" / "partitions.json").replace(tmp_path / "b" / "partitions.json")
+    with pytest.raises(ValueError, match="its id is"):
+        khop.open(tmp_path / "b")
+
+
+def test_a_mapped_dataset_travels_by_path_and_any_other_as_one_shared_copy(tmp_path):
+    x = torch.rand(300, 500)
+    khop.Dataset(random_graph(), {"x": x}).save(tmp_path / "data")
+    message = ForkingPickler.dumps(khop.open(tmp_path / "data"))
+    assert len(message) < 3000
+    assert b"nodes0-column0.npy" in bytes(message)
+    assert torch.equal(pickle.loads(message).nodes["x"], x)
+
+    address, data = x.data_ptr(), khop.Dataset(random_graph(), {"x": x})
+    first, second = (pickle.loads(ForkingPickler.dumps(data)).nodes["x"] for _ in range(2))
+    assert first.is_shared()
+    assert first.data_ptr() == second.data_ptr() != address == x.data_ptr()
+
+
+def next_epoch(loader, pipe):
+    pipe.send([(fields(batch), batch.x.tolist(), batch.s.to_dense().tolist()) for batch in loader])
+
+
+def test_a_loader_crosses_spawn_and_goes_on_with_its_next_epoch():
+    x = torch.rand(300, 2)
+    data = khop.Dataset(random_graph(), {"x": khop.Features(x, "cpu", 80), "s": x.to_sparse_csr()})
+    loader = khop.LinkLoader(data, torch.randint(300, (2, 20)), [2], batch_size=8, shuffle=True)
+    list(loader)
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("spawn").Process(target=next_epoch, args=(loader, theirs))
+    child.start()
+    theirs.close()
+    found = ours.recv()
+    child.join()
+    assert found == [(fields(b), x[b.n_id].tolist(), x[b.n_id].tolist()) for b in loader]
