@@ -7,6 +7,7 @@ import torch
 import khop
 from conftest import GPU, HAS_GPU
 from khop import _gpu, _shards
+from khop._columns import Rows, take
 from khop._loader.placement import divide
 from support import edges, fields, random_graph, run_python, star
 
@@ -195,6 +196,17 @@ def test_a_slow_consumer_never_sees_a_batch_overwritten(gpu):
         torch.cuda._sleep(5_000_000)
         wrong += (batch.x != x[batch.n_id]).sum()
     assert wrong == 0
+
+
+@pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])
+def test_a_dropped_table_keeps_its_host_rows_until_they_are_read(gpu):
+    table, ids = khop.Features(torch.ones(100, 5), gpu), torch.arange(100, device=gpu)
+    table[ids]
+    torch.cuda._sleep(200_000_000)
+    rows = take(Rows(table, ids))  # unlike indexing, this waits for nothing
+    del table
+    torch.zeros(100, 5, pin_memory=True)  # takes the memory that the table gave back
+    assert rows.eq(1).all()
 
 
 @pytest.mark.gpu

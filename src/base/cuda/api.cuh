@@ -40,11 +40,15 @@ void release_on(Device device, cudaError_t (*release)(Resource), Resource resour
   }
 }
 
-// The same for memory that queued kernels may still read.
-inline void release_after_work(Device device, cudaError_t (*release)(void*),
-                               void* memory) noexcept {
+inline void finish_work(Device device) noexcept {
   release_on<int>(
       device, [](int) { return cudaDeviceSynchronize(); }, 0);
+}
+
+// Releases memory that queued kernels may still read.
+inline void release_after_work(Device device, cudaError_t (*release)(void*),
+                               void* memory) noexcept {
+  finish_work(device);
   release_on(device, release, memory);
 }
 

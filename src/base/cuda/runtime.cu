@@ -128,7 +128,10 @@ Owner allocate_pinned(const Context& context, Offset bytes) {
 Owner lock_pages(const Context& context, void* start, Offset bytes) {
   const OnDevice on_device(context.device);
   Owner lock;
-  if (!is_locked_already(start, bytes)) {
+  if (is_locked_already(start, bytes)) {
+    // Its owner knows nothing of the kernels that read it, and may reuse it at once.
+    lock = {start, [device = context.device](void*) { finish_work(device); }};
+  } else {
     // One call for the whole range, since a copy that spans two registrations can fail. A read-only
     // lock works on read-only maps and does not copy private ones, but not every system has it.
     constexpr unsigned kFlags = cudaHostRegisterPortable | cudaHostRegisterMapped;
@@ -142,8 +145,7 @@ Owner lock_pages(const Context& context, void* start, Offset bytes) {
   }
   void* address = nullptr;
   KHOP_CUDA_CHECK(cudaHostGetDevicePointer(&address, start, 0));
-  // The deleter carries the lock, and gives the result an owner even where there is none.
-  return {address, [lock](void*) mutable { lock.reset(); }};
+  return {lock, address};
 }
 
 }  // namespace khop::cuda

@@ -20,7 +20,8 @@ std::function<void()> record_event(const Context& context);
 
 // Page-locked host memory.
 Owner allocate_pinned(const Context& context, Offset bytes);
-// Locks a range until the result dies. It points at the range's address on the GPU.
+// Locks a range until the result dies, which waits for the GPU's queued work. The result points at
+// the range's address on the GPU.
 Owner lock_pages(const Context& context, void* start, Offset bytes);
 
 // What a launch does where nvcc did not compile it.
