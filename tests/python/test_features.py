@@ -209,6 +209,18 @@ def test_a_dropped_table_keeps_its_host_rows_until_they_are_read(gpu):
     assert rows.eq(1).all()
 
 
+@pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])
+def test_later_epochs_reuse_the_first_ones_gpu_memory(gpu):
+    data = khop.Dataset(random_graph(5000, 50_000), {"x": torch.rand(5000, 1024)})
+    loader = khop.NodeLoader(data, range(5000), [-1], batch_size=5000, device=gpu)
+    reserved = []
+    for _ in range(12):
+        size = sum(batch.x.nbytes for batch in loader)
+        torch.cuda.synchronize(gpu)
+        reserved.append(torch.cuda.memory_reserved(gpu))
+    assert reserved[-1] - reserved[1] < 3 * size
+
+
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 def test_shards_are_read_across_gpus_and_processes(tmp_path):

@@ -4,6 +4,7 @@ Nothing here waits for the training stream. While batch i is in use, batch i + 1
 and gathered, and batch i + 2 sampled; the one wait, for a batch's sizes, has usually passed.
 """
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TypeVar
@@ -15,20 +16,27 @@ from khop._engine import C, context
 Made = TypeVar("Made")
 
 
+@functools.cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all passes, since torch reuses memory only on the stream that first had it."""
+    return torch.cuda.Stream(device, priority=-1)
+
+
 def prepare_ahead(
     device: torch.device,
     steps: range,
     start: Callable[[C.Context, int], Callable[[C.Context], Made]],
 ) -> Iterator[Made]:
     """`start` queues a step's sampling, and returns the function that completes the batch."""
-    side = torch.cuda.Stream(device, priority=-1)
+    side = _side_stream(device)
     side.wait_stream(torch.cuda.current_stream(device))
     started: deque[Callable[[C.Context], Made]] = deque()
     ready: deque[tuple[Made, list[torch.Tensor], torch.cuda.Event]] = deque()
     upcoming = iter(steps)
 
     def advance() -> None:
-        with torch.cuda.stream(side):
+        # Alone, the stream's scope would end by selecting the current GPU, and so start CUDA on it.
+        with torch.cuda.device(device), torch.cuda.stream(side):
             if started:
                 memory: list[torch.Tensor] = []
                 made = started.popleft()(context(device, memory))
