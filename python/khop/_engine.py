@@ -41,8 +41,9 @@ def context(device: torch.device = CPU, record: list[torch.Tensor] | None = None
             record.append(memory)
         return memory
 
+    index = torch.cuda.current_device() if device.index is None else device.index
     stream = torch.cuda.current_stream(device).cuda_stream
-    return C.Context(torch.get_num_threads(), device.index, stream, allocate, _allocate_pinned)
+    return C.Context(torch.get_num_threads(), index, stream, allocate, _allocate_pinned)
 
 
 def _allocate_pinned(size: int) -> torch.Tensor:

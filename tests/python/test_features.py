@@ -41,6 +41,13 @@ def test_hit_rates_follow_the_scores(device):
     assert table.hit_rates() == {"cache": 0, "peers": 0, "host": 0}
 
 
+def test_inference_can_be_the_first_use_of_a_table_that_names_no_gpu_number(device):
+    graph, x, model = random_graph(), torch.rand(300, 4), khop.nn.GraphSAGE(4, 4, 2, num_layers=2)
+    expected = model(graph, x)
+    data = khop.Dataset(graph, {"x": khop.Features(x, device.type, 100)})
+    torch.testing.assert_close(khop.infer(model.to(device), data), expected)
+
+
 def test_a_column_caches_the_nodes_of_highest_out_degree(device):
     table = khop.Features(torch.zeros(4, 1), device, 4)
     khop.Dataset(khop.Graph.from_edges(edges("2>0 2>1 3>0")), {"x": table})
