@@ -34,7 +34,16 @@ def context(device: torch.device = CPU, record: list[torch.Tensor] | None = None
     """On a GPU: torch's current stream and its allocators. `record` collects what is allocated."""
     if device.type == "cpu":
         return C.Context(torch.get_num_threads())
+    if torch.compiler.is_compiling():
+        # Tracing loses a stream's handle, and would compile the allocators when they are called.
+        untraced: C.Context = torch.compiler.disable(_gpu_context)(device, record, compiled=True)
+        return untraced
+    return _gpu_context(device, record, compiled=False)
 
+
+def _gpu_context(
+    device: torch.device, record: list[torch.Tensor] | None, compiled: bool
+) -> C.Context:
     def allocate(size: int) -> torch.Tensor:
         memory = torch.empty(size, dtype=torch.uint8, device=device)
         if record is not None:
@@ -43,7 +52,10 @@ def context(device: torch.device = CPU, record: list[torch.Tensor] | None = None
 
     index = torch.cuda.current_device() if device.index is None else device.index
     stream = torch.cuda.current_stream(device).cuda_stream
-    return C.Context(torch.get_num_threads(), index, stream, allocate, _allocate_pinned)
+    own, pinned = (
+        torch.compiler.disable(f) if compiled else f for f in (allocate, _allocate_pinned)
+    )
+    return C.Context(torch.get_num_threads(), index, stream, own, pinned)
 
 
 def _allocate_pinned(size: int) -> torch.Tensor:

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 import khop
 from conftest import GPU, HAS_GPU
-from khop import _gpu, _shards
+from khop import _engine, _gpu, _shards
 from khop._columns import Rows, take
 from khop._loader.placement import divide
 from support import edges, fields, random_graph, run_python, star
@@ -118,6 +119,23 @@ def test_a_failed_lock_warns_once_and_falls_back_to_staging(monkeypatch):
     with pytest.warns(UserWarning, match="staging buffers") as caught:
         assert table._host_tier(table._source).staged
     assert len(caught) == 1
+
+
+def test_compiling_traces_neither_the_stream_nor_the_allocators(monkeypatch):
+    traced, graphs = [], []
+
+    def current_stream(_):
+        traced.append(torch.compiler.is_compiling())
+        return SimpleNamespace(cuda_stream=0)
+
+    def work():
+        *_, allocate, _ = _engine.context(torch.device("meta", 0))
+        return allocate(8)
+
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    monkeypatch.setattr(C, "Context", lambda *arguments: arguments)
+    assert len(torch.compile(work, backend=lambda graph, _: graphs.append(graph) or graph)()) == 8
+    assert (traced, graphs) == ([False], [])
 
 
 def test_access_probability_matches_hand_worked_chances():
