@@ -114,7 +114,8 @@ class Features:
         for name, count in zip(self._tier_names, hits, strict=True):
             rates[name] += count / max(sum(hits), 1)
         if reset:
-            self._hits.zero_()
+            with torch.inference_mode():  # the counts may have been made in it
+                self._hits.zero_()
         return rates
 
     def __repr__(self) -> str:

@@ -42,6 +42,13 @@ def test_hit_rates_follow_the_scores(device):
     assert table.hit_rates() == {"cache": 0, "peers": 0, "host": 0}
 
 
+def test_hit_rates_can_be_reset_after_a_first_use_in_inference_mode(device):
+    table = khop.Features(torch.zeros(4, 1), device)
+    with torch.inference_mode():
+        table[[0]]
+    assert [table.hit_rates(reset=True)["host"] for _ in range(2)] == [1, 0]
+
+
 def test_inference_can_be_the_first_use_of_a_table_that_names_no_gpu_number(device):
     graph, x, model = random_graph(), torch.rand(300, 4), khop.nn.GraphSAGE(4, 4, 2, num_layers=2)
     expected = model(graph, x)
