@@ -1,5 +1,6 @@
 """Times khop on a GPU beside plain PyTorch and the measured copy rates. Prints table rows."""
 
+import importlib
 import time
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -99,6 +100,7 @@ def aggregating(graph: khop.Graph, on_gpu: w.Arrays) -> None:
 
 
 def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
+    importlib.import_module("khop.pyg")  # lets PyG load under a torch without TorchScript
     from torch_geometric.nn import GraphSAGE
 
     data, width = khop.Dataset(graph, {"x": given["x"], "y": given["y"]}), given["x"].shape[1]

@@ -10,6 +10,7 @@ from conftest import GPU, HAS_GPU
 from khop import _engine, _gpu, _shards
 from khop._columns import Rows, take
 from khop._loader.placement import divide
+from khop.cli import main
 from support import edges, fields, random_graph, run_python, star
 
 C = khop._C
@@ -251,6 +252,16 @@ def test_later_epochs_reuse_the_first_ones_gpu_memory(gpu):
         torch.cuda.synchronize(gpu)
         reserved.append(torch.cuda.memory_reserved(gpu))
     assert reserved[-1] - reserved[1] < 3 * size
+
+
+@pytest.mark.parametrize("gpu", [pytest.param("cuda", marks=GPU)])
+def test_the_train_command_names_its_placement(gpu, tmp_path, capsys):
+    """Here, since the other tests of the commands need DuckDB, which a GPU machine may lack."""
+    y = torch.arange(300) % 3
+    khop.Dataset(random_graph(), {"x": torch.eye(3)[y], "y": y}).save(tmp_path / "data")
+    arguments = ["train", tmp_path / "data", "--out", tmp_path / "run", "--device", gpu]
+    assert main(list(map(str, arguments))) == 0
+    assert "graph in GPU memory" in capsys.readouterr().out
 
 
 @pytest.mark.gpu
