@@ -46,6 +46,7 @@ void bind_features(nb::module_& m);
 void bind_links(nb::module_& m);
 void bind_ops(nb::module_& m);
 void bind_pipeline(nb::module_& m);
+void bind_queue(nb::module_& m);
 
 }  // namespace khop::bindings
 

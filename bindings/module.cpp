@@ -36,4 +36,5 @@ NB_MODULE(_C, m) {
   bind_pipeline(m);
   bind_links(m);
   bind_cluster(m);
+  bind_queue(m);
 }

@@ -11,6 +11,7 @@ from khop._loader.batch import Batch
 from khop._loader.link import LinkBatch, LinkLoader
 from khop._loader.node import NodeLoader
 from khop._open import open
+from khop._queue import SampleQueue
 from khop._relations import add_reverse_relations
 from khop._sample import Sample, sample
 from khop._split import LinkPart, split_links
@@ -28,6 +29,7 @@ __all__ = [
     "LinkPart",
     "NodeLoader",
     "Sample",
+    "SampleQueue",
     "TypedBlock",
     "__version__",
     "access_probability",
