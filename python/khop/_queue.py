@@ -158,5 +158,8 @@ def _from_native(tensor: C.NamedTensor) -> torch.Tensor:
             f"SampleQueue: a record is damaged: {tensor.name!r} is {tensor.dtype} of shape "
             f"{shape}, but has {len(payload)} bytes"
         )
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     # Not a view of the bytes, which autograd would not let a later operation change in place.
-    return torch.empty(0, dtype=dtype, device=CPU).set_(payload.untyped_storage(), 0, shape)
+    return torch.empty(0, dtype=dtype, device=CPU).set_(
+        payload.untyped_storage(), 0, shape, strides
+    )

@@ -65,7 +65,8 @@ struct Ledger {
   void insert(const Slot& slot);
   template <class Test>
   void erase_if(Test test) {
-    slot_count -= std::ssize(std::ranges::remove_if(slots(), test));
+    const auto all = slots();
+    slot_count = std::remove_if(all.begin(), all.end(), test) - all.begin();
   }
 
   // The first gap of `bytes` among the slots that `counts`. Taking the first keeps to warm pages.
