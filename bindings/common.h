@@ -45,6 +45,7 @@ void bind_cluster(nb::module_& m);
 void bind_features(nb::module_& m);
 void bind_links(nb::module_& m);
 void bind_ops(nb::module_& m);
+void bind_partition(nb::module_& m);
 void bind_pipeline(nb::module_& m);
 void bind_queue(nb::module_& m);
 

@@ -37,4 +37,5 @@ NB_MODULE(_C, m) {
   bind_links(m);
   bind_cluster(m);
   bind_queue(m);
+  bind_partition(m);
 }

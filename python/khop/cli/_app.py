@@ -10,6 +10,7 @@ from khop._engine import C
 from khop.cli._doctor import doctor
 from khop.cli._import import import_
 from khop.cli._info import info
+from khop.cli._partition import partition
 from khop.cli._predict import predict
 from khop.cli._train import train
 
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("import")(import_)
-for command in (info, train, predict, doctor):
+for command in (info, train, predict, partition, doctor):
     app.command()(command)
 
 

@@ -1,0 +1,54 @@
+"""Cut and balance of each partitioning method, on the benchmark graph and on cnr2000."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import numpy as np
+import torch
+import workload
+
+import khop
+from khop.distributed._partition import assign, measure
+
+METIS_EDGES = 20_000_000  # METIS holds several copies of the edges
+
+
+def compare(name: str, graph: khop.Graph, seeds: torch.Tensor, parts: int) -> None:
+    print(f"{name}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, {len(seeds):,} seeds")
+    with_metis = graph.num_edges <= METIS_EDGES and importlib.util.find_spec("pymetis")
+    cuts = {}
+    for method in ("hash", "stream", "metis") if with_metis else ("hash", "stream"):
+        report = measure(graph, parts, [seeds], assign(graph, parts, method, [seeds], 0))
+        cuts[method] = report["cut_edges"]
+        balance = ", ".join(f"{what} {ratio:.3f}" for what, ratio in report["balance"].items())
+        print(
+            f"  {method:<6} cut {report['cut']:6.2%}, "
+            f"{cuts[method] / max(cuts['hash'], 1):.3f} of hash's; balance: {balance}",
+            flush=True,
+        )
+
+
+def main() -> None:
+    arguments = workload.parser(__doc__)
+    arguments.add_argument("--parts", type=int, default=4)
+    options = arguments.parse_args()
+
+    default = Path(__file__).resolve().parents[2] / "shared" / "data"
+    path = Path(os.environ.get("KHOP_TEST_DATA", default)) / "cnr2000.npz"
+    if path.exists():
+        edges, rng = np.load(path)["edge_index"], np.random.default_rng(0)
+        ids = rng.permutation(edges.max() + 1)  # the crawl's own order gives its locality away
+        seeds = torch.from_numpy(rng.choice(len(ids), len(ids) // 10, replace=False))
+        compare("cnr2000", khop.Graph.from_edges(ids[edges]), seeds, options.parts)
+    else:
+        print(f"cnr2000: skipped, since there is no {path}; set KHOP_TEST_DATA")
+
+    arrays = workload.arrays(options)
+    graph, seeds = khop.Graph.from_csc(arrays["indptr"], arrays["indices"]), arrays["train"].long()
+    del arrays
+    compare("benchmark graph", graph, seeds, options.parts)
+
+
+if __name__ == "__main__":
+    main()

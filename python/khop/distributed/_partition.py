@@ -1,0 +1,184 @@
+"""Splits a dataset into parts: who owns each node, and which remote rows each part keeps."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from khop._columns import Column, host_rows, is_sparse
+from khop._convert import as_bytes, as_choice, as_int, as_int64, as_node_ids, as_random_seed
+from khop._dataset import Dataset, as_dataset
+from khop._engine import C, context
+from khop._files import check_replaceable
+from khop._graph import MAX_NODES, Graph
+from khop._options import NO_IDS, Options
+from khop.distributed import _store
+
+METHODS = ("stream", "hash", "metis")
+
+
+def partition(
+    data: Dataset | Graph,
+    parts: int,
+    out: str | os.PathLike[str],
+    *,
+    method: str = "stream",
+    assignment: Any = None,
+    seeds: Any = None,
+    fanouts: Any = (15, 10),
+    batch_size: int = 1024,
+    cache: int | str = 0,
+    random_seed: int | None = 0,
+) -> dict[str, Any]:
+    """Writes the folder `out`, with one part for each machine, and reports cut and balance.
+
+    Args:
+        method: "stream", "hash" or "metis", which needs the extra `khop[metis]`.
+        assignment: Each node's part, in place of a method; a dict by node type if typed.
+        seeds: The training seeds, which are balanced along with nodes and edges. By default the
+            nodes that have a label in the column "y", or else all nodes.
+        fanouts: How training will sample. With `seeds` and `batch_size`, it ranks rows for `cache`.
+        cache: How many bytes of other parts' node rows each part also stores, such as "4GB".
+    """
+    data = as_dataset(data)
+    graph = data.graph
+    parts = as_int(parts, "parts", 1, MAX_NODES)
+    if as_choice(method, "method", METHODS) != "stream" and assignment is not None:
+        raise ValueError(f"an assignment takes the place of method {method!r}; give only one")
+    budget, batch_size = as_bytes(cache, "cache"), as_int(batch_size, "batch_size", least=1)
+    sampling = Options().native(graph, fanouts, timed=False)
+    seed_ids = _default_seeds(data) if seeds is None else _given_seeds(graph, seeds)
+    # The writer checks this too, but only after the long work.
+    check_replaceable(Path(out), "partition folder", _store.is_partitioned)
+
+    random_seed = as_random_seed(random_seed)
+    if assignment is None:
+        owners = assign(graph, parts, method, seed_ids, random_seed)
+    else:
+        method, owners = "assignment", _given_owners(graph, parts, assignment)
+    report = {"method": method, **measure(graph, parts, seed_ids, owners)}
+
+    cached, sizes = [[NO_IDS] * len(owners)] * parts, [0] * parts
+    if budget:
+        chances = C.access_probability(
+            context(), graph._native, sampling, C.Seeds(seed_ids), batch_size
+        )
+        cached, sizes = _plan_caches(data, parts, owners, torch.cat(chances), budget)
+    report |= {"cached_rows": [sum(map(len, ids)) for ids in cached], "cached_bytes": sizes}
+    _store.write(Path(out), data, parts, owners, cached.__getitem__, report)
+    return report
+
+
+def assign(
+    graph: Graph, parts: int, method: str, seeds: list[torch.Tensor], random_seed: int
+) -> list[torch.Tensor]:
+    """Each node's part, by type."""
+    arguments = context(), graph._native, C.PartitionOptions(parts, seeds, random_seed)
+    if method != "metis":
+        return (C.assign_by_hash if method == "hash" else C.assign_by_streaming)(*arguments)
+    try:
+        import pymetis
+    except ImportError as error:
+        raise ValueError("method 'metis' needs pymetis: pip install 'khop[metis]'") from error
+    undirected = C.undirected_graph(*arguments)
+    _, found = pymetis.part_graph(
+        parts,
+        pymetis.CSRAdjacency(undirected.indptr.numpy(), undirected.indices.numpy()),
+        vweights=undirected.weights.numpy(),
+        options=pymetis.Options(seed=random_seed % 2**31),
+    )
+    # METIS has balanced the sum of nodes, edges and seeds, but not each of them.
+    owners = torch.from_numpy(np.array(found, dtype=np.int32)).split(graph._node_counts)
+    return C.rebalance(*arguments, owners)
+
+
+def measure(
+    graph: Graph, parts: int, seeds: list[torch.Tensor], owners: list[torch.Tensor]
+) -> dict[str, Any]:
+    sizes = C.measure_parts(context(), graph._native, C.PartitionOptions(parts, seeds, 0), owners)
+    held = {"nodes": sizes.nodes, "edges": sizes.edges, "seeds": sizes.seeds}
+    return {
+        "parts": parts,
+        "cut_edges": sizes.cut,
+        "cut": sizes.cut / max(sum(sizes.edges), 1),
+        "balance": {name: max(n) * parts / sum(n) if any(n) else 1.0 for name, n in held.items()},
+        **held,
+    }
+
+
+def labelled(column: Column) -> torch.Tensor:
+    """Which rows have a label: a missing class is negative, and a missing number NaN."""
+    y = host_rows(column).detach()
+    if is_sparse(y):
+        return torch.ones(len(y), dtype=torch.bool, device="cpu")
+    missing = y.isnan() if y.is_floating_point() else y.long() < 0
+    return ~missing.reshape(len(y), math.prod(y.shape[1:])).all(dim=1).cpu()
+
+
+def _default_seeds(data: Dataset) -> list[torch.Tensor]:
+    seeds = [
+        labelled(columns["y"]).nonzero().flatten() if "y" in columns else NO_IDS
+        for columns in data._node_columns
+    ]
+    if any(map(len, seeds)):
+        return seeds
+    return [torch.arange(count, device="cpu") for count in data.graph._node_counts]
+
+
+def _given_seeds(graph: Graph, seeds: Any) -> list[torch.Tensor]:
+    types = graph._schema.types
+    return [
+        NO_IDS if ids is None else as_node_ids(ids, types.label("seeds", t), graph._types[t])
+        for t, ids in enumerate(types.unpack(seeds, "seeds"))
+    ]
+
+
+def _given_owners(graph: Graph, parts: int, assignment: Any) -> list[torch.Tensor]:
+    types, owners = graph._schema.types, []
+    for t, value in enumerate(types.unpack(assignment, "assignment")):
+        name = types.label("assignment", t)
+        if value is None:
+            raise ValueError(f"{name} is missing, but every node needs a part")
+        owner = as_int64(value, name, graph._node_counts[t], "nodes")
+        if len(bad := ((owner < 0) | (owner >= parts)).nonzero()):
+            i = int(bad[0])
+            raise ValueError(f"{name}[{i}] is {int(owner[i])}, but parts are 0 to {parts - 1}")
+        owners.append(owner.int())
+    return owners
+
+
+def _plan_caches(
+    data: Dataset, parts: int, owners: list[torch.Tensor], chances: torch.Tensor, budget: int
+) -> tuple[list[list[torch.Tensor]], list[int]]:
+    """Each part's cached ids by type, and their bytes.
+
+    A row saves its own size with each read, so its chance is its worth per byte, whatever its type.
+    Every rank draws from all seeds, so one ranking serves all parts.
+    """
+    counts = data.graph._node_counts
+    sizes = torch.cat(list(map(_row_bytes, data._node_columns, counts)))
+    order = chances.argsort(descending=True, stable=True)
+    order = order[((chances > 0) & (sizes > 0))[order]]
+    owner = torch.cat(owners)[order]
+    cached, totals = [], []
+    for part in range(parts):
+        remote = order[owner != part]
+        kept = remote[sizes[remote].cumsum(0) <= min(budget, int(sizes.sum()))]
+        mask = torch.zeros_like(sizes, dtype=torch.bool).index_fill_(0, kept, True)
+        cached.append([piece.nonzero().flatten() for piece in mask.split(counts)])
+        totals.append(int(sizes[kept].sum()))
+    return cached, totals
+
+
+def _row_bytes(columns: dict[str, Column], count: int) -> torch.Tensor:
+    sizes = torch.zeros(count, dtype=torch.int64, device="cpu")
+    for rows in map(host_rows, columns.values()):
+        if is_sparse(rows):
+            index = rows.col_indices().itemsize
+            sizes += rows.crow_indices().diff() * (index + rows.dtype.itemsize) + index
+        else:
+            sizes += math.prod(rows.shape[1:]) * rows.dtype.itemsize
+    return sizes
