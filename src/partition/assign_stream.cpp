@@ -27,20 +27,33 @@ class Partitioner {
  public:
   Partitioner(const Load& total, int parts) : total_(total), parts_(parts) {}
 
+  // Starts from the `given` parts, unless there are none.
   template <class Level>
-  Labels split(Level& level, Rng rng) const {
-    Labels labels = cluster(level, rng.branch(0));
+  Labels split(Level& level, const Labels& given, Rng rng) const {
+    Labels labels = cluster(level, given, rng.branch(0));
     std::vector<Load> loads = renumber(level, labels);
     const bool shrank = std::ssize(loads) * 10 < level.size() * 9;
-    Labels coarse_parts;
+    Labels coarse_parts(given.empty() ? 0 : loads.size());
+    for (Offset node = 0; node < std::ssize(given); ++node)
+      coarse_parts[labels[node]] = given[node];
     {
       CoarseLevel coarse(std::move(loads), level.links_between(labels, rng.branch(1)));
-      coarse_parts = shrank ? split(coarse, rng.branch(2)) : pack(coarse, rng.branch(2));
+      if (shrank) {
+        coarse_parts = split(coarse, coarse_parts, rng.branch(2));
+      } else {
+        if (given.empty()) coarse_parts = pack(coarse, rng.branch(2));
+        refine(coarse, coarse_parts);
+      }
     }
     for (Offset& label : labels) label = coarse_parts[label];
     refine(level, labels);
     return labels;
   }
+
+ private:
+  struct Price {
+    double pressure, free_size;
+  };
 
   template <class Level>
   void refine(Level& level, Labels& labels) const {
@@ -62,15 +75,10 @@ class Partitioner {
     }
   }
 
- private:
-  struct Price {
-    double pressure, free_size;
-  };
-
   // Each node joins the cluster with room that it is most linked to. Ties go by a hash that all
-  // nodes share, so that neighbours agree.
+  // nodes share, so that neighbours agree. A cluster stays within the given part of its first node.
   template <class Level>
-  Labels cluster(Level& level, Rng rng) const {
+  Labels cluster(Level& level, const Labels& given, Rng rng) const {
     Labels labels(level.size());
     std::iota(labels.begin(), labels.end(), 0);
     std::vector<Load> held(level.size());
@@ -86,6 +94,7 @@ class Partitioner {
         const Offset own = labels[node];
         Offset best = own;
         for (const Offset label : tally.linked()) {
+          if (!given.empty() && given[label] != given[node]) continue;
           const bool better = tally[label] != tally[best] ? tally[label] > tally[best]
                                                           : rng.bits(label) > rng.bits(best);
           if (better && largest_share(held[label] + load, total_) <= limit) best = label;
@@ -131,7 +140,6 @@ class Partitioner {
       tally.count(level, node, labels);
       place(level.load(node), tally, {0.02, 0}, held, labels[node]);
     }
-    refine(level, labels);
     return labels;
   }
 
@@ -185,16 +193,16 @@ Owners assign_by_streaming(const Context& context, const Graph& graph,
   const partition::FlatGraph flat(context, graph, options);
   partition::StreamedLevel level(flat);
   const partition::Partitioner partitioner(flat.total(), options.parts);
-  return flat.owners_of(partitioner.split(level, seeded_rng(options.random_seed)));
+  return flat.owners_of(partitioner.split(level, {}, seeded_rng(options.random_seed)));
 }
 
 Owners rebalance(const Context& context, const Graph& graph, const PartitionOptions& options,
                  const Owners& owners) {
   const partition::FlatGraph flat(context, graph, options);
-  partition::Labels labels = flat.labels_of(owners);
+  const partition::Labels given = flat.labels_of(owners);
   partition::StreamedLevel level(flat);
-  partition::Partitioner(flat.total(), options.parts).refine(level, labels);
-  return flat.owners_of(labels);
+  const partition::Partitioner partitioner(flat.total(), options.parts);
+  return flat.owners_of(partitioner.split(level, given, seeded_rng(options.random_seed)));
 }
 
 }  // namespace khop

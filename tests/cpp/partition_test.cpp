@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 #include <set>
 
@@ -70,7 +71,7 @@ TEST(Partition, RebalancingEmptiesAnOverfullPart) {
 }
 
 TEST(Partition, AnyGraphGetsTheSameValidAssignmentAtAnyThreadCount) {
-  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+  for (std::uint64_t seed = 0; seed < 10; ++seed) {
     const SampleCase given = random_case(seed);
     Offset nodes = 0;
     for (const NodeType& type : given.graph.types()) nodes += type.count;

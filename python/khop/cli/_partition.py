@@ -135,7 +135,7 @@ def _read_assignment(file: str, data: _dataset.Dataset, parts: int) -> Any:
 
 def _columns(table: Table, typed: bool) -> list[int]:
     """Where the type (if any), the id and the part are: by name, or else in that order."""
-    wanted = {"type": ("type", "nodetype")} if typed else {}
+    wanted: dict[str, tuple[str, ...]] = {"type": ("type", "nodetype")} if typed else {}
     wanted |= {"id": ("id", "node", "nodeid"), "part": ("part", "partition")}
     named = [table.conventional(names) for names in wanted.values()]
     free = [i for i in range(len(table.names)) if i not in named and not table.is_index(i)]
