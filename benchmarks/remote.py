@@ -26,7 +26,7 @@ def measure(rank: int, port: int, folders: dict[str, str], seeds: torch.Tensor) 
         received, nodes = (totals / (PARTS * BATCHES)).tolist()
         if rank == 0:
             what = "sample and rows" if fetch else "sample alone"
-            print(f"cache {name:>6}, {what:15}: {received / 1e6:6.1f} MB a batch of {nodes:,.0f} nodes")
+            print(f"cache {name:>6}, {what:15}: {received / 1e6:6.1f} MB for {nodes:,.0f} nodes")
 
 
 def main() -> None:
@@ -38,7 +38,9 @@ def main() -> None:
         for share in (0, 10):
             folders[f"{share}%"] = folder = f"{scratch}/{share}"
             cache = given["x"].nbytes * share // 100
-            khop.distributed.partition(data, PARTS, folder, seeds=given["train"], fanouts=w.FANOUTS, cache=cache)
+            khop.distributed.partition(
+                data, PARTS, folder, seeds=given["train"], fanouts=w.FANOUTS, cache=cache
+            )
         with socket.create_server(("127.0.0.1", 0)) as unused:
             port = unused.getsockname()[1]
         seeds = given["train"][: PARTS * BATCHES * w.BATCH].clone()

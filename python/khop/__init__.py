@@ -16,6 +16,8 @@ from khop._relations import add_reverse_relations
 from khop._sample import Sample, sample
 from khop._split import LinkPart, split_links
 from khop._tables.api import import_tables
+from khop._training.fit import fit
+from khop._training.predict import predict
 from khop._version import __version__
 
 __all__ = [
@@ -35,11 +37,13 @@ __all__ = [
     "access_probability",
     "add_reverse_relations",
     "distributed",
+    "fit",
     "import_tables",
     "infer",
     "nn",
     "open",
     "ops",
+    "predict",
     "sample",
     "split_links",
 ]

@@ -32,7 +32,7 @@ class Sample:
         self, graph: Graph, options: C.SampleOptions, seeds: C.Seeds, drawn: C.Sample
     ) -> None:
         self._schema = schema = graph._schema
-        self._resampled = options.resample
+        self._resampled, self._seed_times = options.resample, seeds.times
         nodes, edges = drawn.nodes, drawn.edges
         self._node_ids = [part.ids for part in nodes]
         self._edge_ids = [part.ids for part in edges]

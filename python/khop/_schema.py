@@ -48,6 +48,10 @@ class Axis(Generic[Key]):
     def pack(self, values: Sequence[Any]) -> Any:
         return dict(zip(self.keys, values, strict=True)) if self.typed else values[0]
 
+    def only(self, index: int, value: Any) -> Any:
+        """An argument that is given for one key."""
+        return {self.keys[index]: value} if self.typed else value
+
     def label(self, name: str, index: int) -> str:
         """How an error refers to one element of the argument `name`."""
         return f"{name}[{self.keys[index]!r}]" if self.typed else name

@@ -174,7 +174,7 @@ def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
     other = ring(tmp_path, "id,age", ["1,30", "2,40"])
     line = fails("predict", demo / "run", "--dataset", other, "--out", tmp_path / "p.csv")
     assert "has 1 feature columns, but the model takes 8" in line
-    assert "--label" in fails("train", other, "--out", tmp_path / "run")
+    assert "--label" in fails("train", other, "--out", tmp_path / "run", "--task", "nodes")
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_info_shows_a_typed_graphs_names_as_they_are(tmp_path, capsys, fails):
     run("info", tmp_path / "d", "--plot", tmp_path / "degrees.png")
     assert "No reverse for (node, [/bold] $\\oops$, node)" in capsys.readouterr().out
     assert (tmp_path / "degrees.png").read_bytes().startswith(b"\x89PNG")
-    assert "no labels" in fails("train", tmp_path / "d", "--out", tmp_path / "run")
+    assert "too few links" in fails("train", tmp_path / "d", "--out", tmp_path / "run")
 
 
 def test_doctor_fails_when_a_result_is_wrong(monkeypatch, capsys):

@@ -12,11 +12,11 @@ from khop._tables.nodes import NodeType
 from khop._tables.spec import EdgeSpec, Rules
 from khop._tables.table import Table, log, normalised
 
-_SOURCES = (
+SOURCES = (
     "source", "src", "from", "head", "subject", "sourceid", "srcid", "fromid", "fromnodeid",
     "sourcenode", "fromnode", "startid", "node1", "id1", "u",
 )  # fmt: skip
-_TARGETS = (
+TARGETS = (
     "target", "dst", "dest", "destination", "to", "tail", "object", "targetid", "dstid", "toid",
     "tonodeid", "targetnode", "tonode", "endid", "node2", "id2", "v",
 )  # fmt: skip
@@ -66,13 +66,13 @@ class EdgeTable:
         asked = [spec.source, spec.target, spec.relation, spec.weight, spec.time]
         if any(name and not name.isdecimal() and normalised(name) in cells for name in asked):
             return sum(map(bool, row)) > 1
-        return not (cells.isdisjoint(_SOURCES) or cells.isdisjoint(_TARGETS))
+        return not (cells.isdisjoint(SOURCES) or cells.isdisjoint(TARGETS))
 
     def _choose_ends(self) -> tuple[int, int]:
         table = self.table
         ends = [table.find_optional(self.spec.source), table.find_optional(self.spec.target)]
         others = [self.relation, self.weight, self.time]
-        for end, names in enumerate((_SOURCES, _TARGETS)):
+        for end, names in enumerate((SOURCES, TARGETS)):
             if ends[end] is None:
                 ends[end] = table.conventional(names, [*ends, *others])
         free = [i for i in range(len(table.names)) if i not in ends + others]

@@ -10,32 +10,56 @@ import safetensors
 import safetensors.torch
 import torch
 
-from khop._graph import Graph
+from khop._dataset import Dataset
 from khop._storage import VERSION, check_header, explaining, has_format
-from khop._training.models import Inputs, Model
+from khop._training.inputs import Inputs, describe_inputs, matched_rows, stored_ids
+from khop._training.models import Model
 from khop._training.settings import Settings
 
 FORMAT = "khop-checkpoint"
 DESCRIPTION = "checkpoint.json"
 WEIGHTS = "model.safetensors"
+_IDS = "ids."  # before a learned table's name, the original ids of its rows
+
+
+def _layout(data: Dataset) -> dict[str, Any]:
+    """What another dataset must share for the model to mean the same on it."""
+    return {
+        "node types": data.graph.node_types,
+        "relations": [*map(list, data.graph.relations or [])],
+        "time unit": data.metadata.get("import", {}).get("time_unit"),
+    }
 
 
 @dataclass
 class Checkpoint:
+    folder: Path
     dataset: Path
     settings: Settings
-    inputs: Inputs
-    relations: list[list[str]]
     task: dict[str, Any]
-    out_channels: int
+    inputs: Inputs
+    layout: dict[str, Any]
     weights: dict[str, torch.Tensor]
 
-    def model(self, graph: Graph, folder: Path) -> Model:
-        model = Model(self.settings, self.inputs, graph, self.out_channels)
+    def check(self, data: Dataset, path: Path) -> None:
+        for name, found in _layout(data).items():
+            if found != self.layout[name] and (self.task["timed"] or name != "time unit"):
+                raise ValueError(
+                    f"{path} has the {name} {found}, but the model {self.layout[name]}"
+                )
+
+    def model(self, data: Dataset, path: Path) -> Model:
         try:
-            model.load_state_dict(self.weights)
-        except RuntimeError as error:
-            raise ValueError(f"cannot open {folder}: {error}") from error
+            model = Model(self.settings, self.task, self.inputs, describe_inputs(data), data.graph)
+        except ValueError as error:
+            raise ValueError(f"{path} {error}") from error
+        with explaining(self.folder, WEIGHTS):
+            weights = dict(self.weights)
+            for t, name in model.learned_tables().items():
+                weights[name] = matched_rows(
+                    weights[name], weights.pop(_IDS + name), stored_ids(data, t)
+                )
+            model.load_state_dict(weights)
         return model.eval()
 
 
@@ -43,20 +67,27 @@ def is_run(folder: Path) -> bool:
     return has_format(folder / DESCRIPTION, FORMAT)
 
 
-def write(folder: Path, checkpoint: Checkpoint) -> None:
+def write(
+    folder: Path,
+    dataset: Path,
+    data: Dataset,
+    settings: Settings,
+    task: dict[str, Any],
+    model: Model,
+) -> None:
     description = {
         "format": FORMAT,
         "version": VERSION,
         # Relative, so that a project's folder can be moved as a whole.
-        "dataset": os.path.relpath(checkpoint.dataset.resolve(), folder.resolve()),
-        "settings": asdict(checkpoint.settings),
-        "inputs": checkpoint.inputs,
-        "relations": checkpoint.relations,
-        "task": checkpoint.task,
-        "out_channels": checkpoint.out_channels,
+        "dataset": os.path.relpath(dataset.resolve(), folder.resolve()),
+        "settings": asdict(settings),
+        "task": task,
+        "inputs": describe_inputs(data),
+        "layout": _layout(data),
     }
+    ids = {_IDS + name: stored_ids(data, t) for t, name in model.learned_tables().items()}
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n")
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save(checkpoint.weights))
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save({**model.cpu().state_dict(), **ids}))
 
 
 def read(folder: Path) -> Checkpoint:
@@ -64,20 +95,16 @@ def read(folder: Path) -> Checkpoint:
         reason = f"it has no {DESCRIPTION}" if folder.exists() else "it does not exist"
         raise FileNotFoundError(f"{folder} is not a khop run: {reason}")
     with explaining(folder, DESCRIPTION):
+        found = json.loads((folder / DESCRIPTION).read_bytes())
+        check_header(found, {"format": FORMAT})
         try:
-            return _read(folder, json.loads((folder / DESCRIPTION).read_bytes()))
+            weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
         except safetensors.SafetensorError as error:
             raise ValueError(f"{WEIGHTS} is damaged: {error}") from error
-
-
-def _read(folder: Path, description: dict[str, Any]) -> Checkpoint:
-    check_header(description, {"format": FORMAT})
-    settings = Settings(**description["settings"])
-    inputs, task, out_channels = (description[key] for key in ("inputs", "task", "out_channels"))
-    if len(task["classes"]) != out_channels:
-        raise ValueError(f"it names {len(task['classes'])} classes for {out_channels} outputs")
-    weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
-    dataset = (folder.resolve() / description["dataset"]).resolve()
-    return Checkpoint(
-        dataset, settings, inputs, description["relations"], task, out_channels, weights
-    )
+        dataset, settings = (
+            (folder.resolve() / found["dataset"]).resolve(),
+            Settings(**found["settings"]),
+        )
+        return Checkpoint(
+            folder, dataset, settings, found["task"], found["inputs"], found["layout"], weights
+        )

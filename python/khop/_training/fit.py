@@ -2,18 +2,22 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from khop import _open
+from khop import _gpu, _open
+from khop._dataset import Dataset
 from khop._files import check_replaceable, replacing_folder
 from khop._training import checkpoint, loop, report
-from khop._training.models import Model, describe_inputs, model_name
+from khop._training.inputs import describe_inputs
+from khop._training.links import LinkTask
+from khop._training.models import Model, Perceptron, model_name
+from khop._training.nodes import NodeTask
 from khop._training.settings import Settings
-from khop._training.task import NodeClassification
 from khop._training.together import SavedProgress
 from khop.distributed._group import Channel
 
@@ -21,14 +25,35 @@ _OWN_FILES = (checkpoint.DESCRIPTION, checkpoint.WEIGHTS, report.METRICS, report
 
 
 def fit(
+    dataset: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    device: Any = "cpu",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Does what `khop train` does, silently, and returns the metrics.
+
+    `settings` are that command's flags, such as `model="gat"`, `fanouts=(10, 5)` or `epochs=20`.
+    """
+    chosen = Settings(**settings)
+    if not chosen.fanouts:
+        raise ValueError("fanouts needs an entry for each layer")
+    return train(Path(dataset), Path(out), chosen, loop.Watcher(), _gpu.usable_device(device))
+
+
+def train(
     dataset: Path, out: Path, settings: Settings, watcher: loop.Watcher, device: torch.device
 ) -> dict[str, Any]:
     """Trains on all ranks and returns the metrics. Rank 0 writes the run, in one step."""
     check_replaceable(out, "run", checkpoint.is_run)
     data, channel = _open.open(dataset), Channel()
-    settings = dataclasses.replace(settings, model=model_name(settings.model, data.graph))
-    inputs = describe_inputs(data)
-    task = NodeClassification(data, settings, device, channel)
+    has_labels = any("y" in columns for columns in data._node_columns)
+    kind = settings.task or ("nodes" if has_labels and not settings.relation else "links")
+    settings = dataclasses.replace(
+        settings, task=kind, model=model_name(settings.model, data.graph)
+    )
+    task = (NodeTask if kind == "nodes" else LinkTask)(data, settings, device, channel)
+    graph, inputs = task.graph if isinstance(task, LinkTask) else data.graph, describe_inputs(data)
     written = sorted(path.stat().st_mtime_ns for path in dataset.glob("*.json"))
     identity = [dataclasses.asdict(settings), channel.ranks, str(dataset.resolve()), written]
     progress = SavedProgress(out, identity, channel)
@@ -40,23 +65,39 @@ def fit(
             own_names = "|".join(map(re.escape, _OWN_FILES))
             folder = stack.enter_context(replacing_folder(out, "run", checkpoint.is_run, own_names))
         torch.manual_seed(settings.seed)
-        model = Model(settings, inputs, data.graph, task.out_channels).to(device)
+        model = Model(settings, task.record(), inputs, inputs, graph).to(device)
         history = loop.Training(model, task, settings, channel).run(watcher, progress)
+        with history.timing("baselines"):
+            baselines = (
+                task.baselines()
+                if isinstance(task, LinkTask)
+                else _without_graph(data, settings, device, channel)
+            )
         validation = f"validation_{task.metric}"
         metrics = {
+            "metric": task.metric,
             f"test_{task.metric}": loop.evaluate(model, task, "test", history),
             validation: history.epochs[history.best_epoch - 1][validation],
+            "baselines": baselines,
             "best_epoch": history.best_epoch,
             "split_sizes": task.sizes,
             "history": history.epochs,
             "seconds": dict(history.seconds),
         }
         if channel.rank == 0:
-            relations = [*map(list, data.graph.relations or [])]
-            learned = task.record(), task.out_channels, model.cpu().state_dict()
-            checkpoint.write(
-                folder, checkpoint.Checkpoint(dataset, settings, inputs, relations, *learned)
-            )
+            checkpoint.write(folder, dataset, data, settings, task.record(), model)
             report.write(folder, metrics, task.metric)
     progress.discard()
     return metrics
+
+
+def _without_graph(
+    data: Dataset, settings: Settings, device: torch.device, channel: Channel
+) -> dict[str, float | None]:
+    """The test score of a perceptron that is trained in the same way."""
+    settings = dataclasses.replace(settings, fanouts=())
+    task = NodeTask(data, settings, device, channel)
+    torch.manual_seed(settings.seed)
+    model = Perceptron(settings, task.record(), describe_inputs(data)).to(device)
+    history = loop.Training(model, task, settings, channel).run(loop.Watcher(), None)
+    return {"mlp": loop.evaluate(model, task, "test", history)}

@@ -7,20 +7,22 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 from khop._loader.base import Loader
 from khop._loader.batch import Batch
 from khop._training.settings import Settings
-from khop._training.task import Task
+from khop._training.task import Task, at_epoch
 from khop._training.together import SavedProgress, Tensors, sum_gradients
 from khop.distributed._group import Channel
 from khop.nn import Adam
 
 
-class Watcher(Protocol):
+class Watcher:
+    """Hears how a run is going, and by default says nothing."""
+
     def start(self, placement: str, epochs_done: int) -> None: ...
 
     def step(self, epoch: int, done: int, steps: int) -> None: ...
@@ -48,13 +50,19 @@ class Training:
         self.history = History()
         self.best_weights: Tensors = {}
 
-    def run(self, watcher: Watcher, progress: SavedProgress) -> History:
+    def run(self, watcher: Watcher, progress: SavedProgress | None) -> History:
         """Leaves the model at its best epoch by validation, or at its last if there is none."""
-        history, loader, name = self.history, self.task.loader(), f"validation_{self.task.metric}"
-        if saved := progress.load():
+        history, loader, name = (
+            self.history,
+            self.task.loader("train"),
+            f"validation_{self.task.metric}",
+        )
+        if progress and (saved := progress.load()):
             self._restore(*saved)
         watcher.start(loader.placement, len(history.epochs))
         for epoch in range(len(history.epochs) + 1, self.settings.epochs + 1):
+            if epoch > history.best_epoch + self.settings.patience:
+                break
             loss = self._epoch(loader, epoch, watcher)
             score = evaluate(self.model, self.task, "validation", history)
             history.epochs.append({"epoch": epoch, "loss": loss, name: score})
@@ -63,14 +71,15 @@ class Training:
                     epoch,
                     copy.deepcopy(self.model.state_dict()),
                 )
-            progress.save(vars(history), self._tensors())
+            if progress:
+                progress.save(vars(history), self._tensors())
             watcher.epoch(history.epochs[-1])
         self.model.load_state_dict(self.best_weights)
         return history
 
     def _epoch(self, loader: Loader, epoch: int, watcher: Watcher) -> float:
         # Nothing random carries over from the epoch before, so a resumed run is the same run.
-        loader.load_state_dict({**loader.state_dict(), "epoch": epoch - 1, "step": 0})
+        at_epoch(loader, epoch - 1)
         torch.manual_seed(hash((self.settings.seed, epoch, self.channel.rank)))
         self.model.train()
         total, examples, batches = 0.0, 0.0, iter(loader)
@@ -85,7 +94,7 @@ class Training:
     def _step(self, batch: Batch) -> tuple[float, float]:
         """Returns the loss summed over all ranks' examples, and their number."""
         with self.history.timing("forward"):
-            loss, own = self.task.loss(self.model(batch), batch)
+            loss, own = self.task.loss(self.model, batch)
             sums = torch.tensor([loss.item(), own], dtype=torch.float64)
             total, count = self.channel.sum(sums, "the other ranks' losses").tolist()
         if not math.isfinite(total):

@@ -1,6 +1,5 @@
-"""The models that the command line offers, and how they take a dataset's features."""
+"""The models that the command line offers."""
 
-import hashlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,15 +8,14 @@ import torch
 
 from khop import nn
 from khop._convert import as_choice
-from khop._dataset import Dataset
 from khop._graph import Graph
+from khop._loader.batch import Batch
+from khop._training.ages import age_features, age_widths
+from khop._training.inputs import Inputs, Preparation, width_of
 from khop._training.settings import Settings
-from khop._training.task import node_record
-from khop.nn._embedding import embedding
-from khop.nn._linear import gathered
-from khop.nn._stack import Stack
-
-Inputs = dict[str, list[dict[str, Any]]]  # by node type: the parts of a feature row
+from khop.nn._embedding import TypedInputs
+from khop.nn._linear import first_rows, linear
+from khop.nn._stack import Stack, each
 
 _HEADS = 4
 _PLAIN: dict[str, Callable[..., Stack]] = {
@@ -38,71 +36,110 @@ def model_name(asked: str | None, graph: Graph) -> str:
     return asked or suited[0]
 
 
-def describe_inputs(data: Dataset) -> Inputs:
-    """Without features, each node is its own category."""
-    inputs: Inputs = {}
-    for t, name in enumerate(data.graph._schema.types.keys):
-        x, ids = data._node_columns[t].get("x"), data._ids[t]
-        if x is None:
-            digest = ids and hashlib.sha256(ids.stored.numpy().data).hexdigest()
-            count = data.graph._node_counts[t]
-            inputs[name] = [{"encoding": "identity", "width": count, "ids": digest}]
-        elif len(x.shape) != 2 or not x.dtype.is_floating_point:
-            raise ValueError(f"x is {x.dtype} of shape {list(x.shape)}, not a matrix of floats")
-        else:
-            array = [{"encoding": "array", "width": x.shape[1]}]
-            inputs[name] = node_record(data, name).get("features") or array
-    return inputs
+class Decoder(torch.nn.Module):
+    """Scores a directed pair. Its cost for each pair follows the width, not the width squared."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.source, self.destination = (
+            torch.nn.Linear(width, 2 * width),
+            torch.nn.Linear(width, width),
+        )
+        self.out = torch.nn.Linear(width, 1)
+
+    def forward(self, sources: torch.Tensor, destinations: torch.Tensor) -> torch.Tensor:
+        """The rows broadcast, so [n, 1, width] and [m, width] score all n * m pairs."""
+        query, own = self.source(sources).chunk(2, dim=-1)
+        affinity = (query * destinations).sum(-1) / destinations.shape[-1] ** 0.5
+        joint = (own + self.destination(destinations)).relu()
+        scores: torch.Tensor = self.out(joint).squeeze(-1) + affinity
+        return scores
 
 
-def _per_column(parts: list[dict[str, Any]], key: str, default: float) -> torch.Tensor:
-    widths = torch.tensor([part["width"] for part in parts])
-    return torch.tensor([part.get(key) or default for part in parts]).repeat_interleave(widths)
+def _perceptron(before: int, hidden: int, after: int) -> torch.nn.Module:
+    return torch.nn.Sequential(
+        torch.nn.Linear(before, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, after)
+    )
 
 
 class Model(Stack):
-    """A network behind the standardising of a table's numeric columns, whose units are arbitrary.
+    """A network with what a task needs around it. `found` describes the dataset at hand."""
 
-    Features that came as an array are left alone, and are read straight from their table.
-    """
-
-    def __init__(self, settings: Settings, inputs: Inputs, graph: Graph, out_channels: int) -> None:
+    def __init__(
+        self, settings: Settings, task: dict[str, Any], trained: Inputs, found: Inputs, graph: Graph
+    ) -> None:
         super().__init__()
-        name = model_name(settings.model, graph)
-        widths = {
-            t: sum(part["width"] for part in parts)
-            for t, parts in inputs.items()
-            if parts[0]["encoding"] != "identity"
-        }
-        shape = (settings.hidden, out_channels, len(settings.fanouts))
-        self.embedding = None
+        self._types, hidden, out = graph._schema.types, settings.hidden, task["out_channels"]
+        self._prepare = {t: Preparation(parts, found[t]) for t, parts in trained.items()}
+        widths = {t: width_of(parts) for t, parts in trained.items() if parts}
+        shape, name = (hidden, out, len(settings.fanouts)), model_name(settings.model, graph)
+        self.inputs = None
         if name in _TYPED:
             self.network = _TYPED[name](widths, *shape, graph=graph, dropout=settings.dropout)
         else:
-            self.embedding = None if widths else embedding(graph.num_nodes, settings.hidden)
-            self.network = _PLAIN[name](
-                widths.get("", settings.hidden), *shape, dropout=settings.dropout
+            if task["timed"] or not widths:
+                self.inputs = TypedInputs(widths, {"": graph.num_nodes}, hidden)
+            before = widths[""] if self.inputs is None else hidden
+            self.network = _PLAIN[name](before, *shape, dropout=settings.dropout)
+        self.ages = None
+        if task["timed"]:  # they join both the input and the output
+            self.ages = torch.nn.ModuleList(
+                _perceptron(n, hidden, hidden + out) for n in age_widths(graph)
             )
-        self._scales = {
-            t: (_per_column(parts, "mean", 0.0), _per_column(parts, "std", 1.0))
-            for t, parts in inputs.items()
-            if any("mean" in part for part in parts)
-        }
-        self._depth = self.network._depth
-        self._encodes = self.network._encodes or bool(self._scales) or self.embedding is not None
+        self.decoder = Decoder(out) if task["kind"] == "links" else None
+        self._depth, self._hidden = self.network._depth, hidden
+        changes = any(step.changes for step in self._prepare.values())
+        self._encodes = self.network._encodes or self.inputs is not None or changes
 
-    def _standardised(self, node_type: str, x: Any) -> Any:
-        if node_type not in self._scales:
-            return x
-        mean, deviation = (values.to(x.device) for values in self._scales[node_type])
-        return (gathered(x).to_dense() - mean) / deviation
+    def learned_tables(self) -> dict[int, str]:
+        """The parameter name of each embedding table, by node type."""
+        return {
+            int(name.rsplit(".", 1)[1]): f"{name}.weight"
+            for name, module in self.named_modules()
+            if isinstance(module, torch.nn.Embedding)
+        }
 
     def _encode(self, x: Any, n_id: Any) -> Any:
-        if self.embedding is not None:
-            return self.embedding(n_id)
-        if isinstance(x, dict):
-            return self.network._encode({t: self._standardised(t, r) for t, r in x.items()}, n_id)
-        return self._standardised("", x)
+        if self._types.typed:
+            return self.network._encode({t: self._prepare[t](rows) for t, rows in x.items()}, n_id)
+        x = self._prepare[""](x)
+        return x if self.inputs is None else self.inputs({"": x}, {"": n_id})[""]
 
     def _step(self, depth: int, block: Any, x: Any) -> Any:
         return self.network._step(depth, block, x)
+
+    def forward(self, batch: Batch | Graph, x: Any = None) -> Any:
+        if self.ages is None or not isinstance(batch, Batch):
+            return super().forward(batch, x)
+        blocks, x, n_id = self._unpack(batch, x)
+        ages = self._types.pack(
+            [f(rows) for f, rows in zip(self.ages, age_features(batch), strict=True)]
+        )
+        x = each(lambda rows, age: rows + age[:, : self._hidden], self._encode(x, n_id), ages)
+        for depth, block in enumerate(blocks):
+            x = self._step(depth, block, x)
+        return each(lambda rows, age: rows + age[: len(rows), self._hidden :], x, ages)
+
+
+class Perceptron(torch.nn.Module):
+    """The baseline that sees a node's own features and no graph; without features, a constant."""
+
+    def __init__(self, settings: Settings, task: dict[str, Any], inputs: Inputs) -> None:
+        super().__init__()
+        self._type, parts = task["node_type"], inputs[task["node_type"]]
+        self._prepare = Preparation(parts, parts)
+        self.first = torch.nn.Linear(max(width_of(parts), 1), settings.hidden)
+        self.rest = torch.nn.Sequential(
+            torch.nn.ReLU(),
+            torch.nn.Dropout(settings.dropout),
+            torch.nn.Linear(settings.hidden, task["out_channels"]),
+        )
+
+    def forward(self, batch: Batch) -> Any:
+        types = batch._schema.types
+        t = types.index(self._type, "the task")
+        x, count = types.unpack(batch.nodes._lazily("x"), "x")[t], len(batch._input_ids[t])
+        hidden = self.first.bias.expand(count, -1)
+        if x is not None:
+            hidden = hidden + linear(self._prepare(first_rows(x, count)), self.first.weight)
+        return types.only(t, self.rest(hidden))

@@ -30,7 +30,9 @@ def _draw(path: Path, metrics: dict[str, Any], metric: str) -> None:
     test = metrics[f"test_{metric}"]
     label = f"test, at the saved epoch: {test:.3f}"
     score.plot(metrics["best_epoch"], test, "*", color="C1", markersize=12, label=label)
-    score.set(title=metric.capitalize())
+    for color, (name, value) in enumerate(metrics["baselines"].items(), start=2):
+        score.axhline(value, color=f"C{color}", linestyle=":", label=f"{name}: {value:.3f}")
+    score.set(title=metric.capitalize() if metric == "accuracy" else metric.upper())
     score.legend()
     for axes in (loss, score):
         axes.set(xlabel="epoch", xlim=(0.5, len(epochs) + 0.5))

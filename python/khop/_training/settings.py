@@ -3,27 +3,36 @@
 import math
 from dataclasses import dataclass
 
-from khop._convert import as_int
+from khop._convert import as_choice, as_int
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: str | None = None  # by default, the first that suits the graph
+    """What is None is chosen to suit the dataset."""
+
+    task: str | None = None
+    relation: str | None = None
+    model: str | None = None
     hidden: int = 128
     fanouts: tuple[int, ...] = (15, 10)
     batch_size: int = 512
     epochs: int = 5
+    patience: int = 10
     lr: float = 0.01
     seed: int = 0
     split: str | None = None
+    split_by: str | None = None
     dropout: float = 0.5
 
     def __post_init__(self) -> None:
-        as_int(self.hidden, "--hidden", least=1)
-        as_int(self.batch_size, "--batch-size", least=1)
-        as_int(self.epochs, "--epochs", least=1)
+        for name in ("hidden", "batch_size", "epochs", "patience"):
+            as_int(getattr(self, name), "--" + name.replace("_", "-"), least=1)
         as_int(self.seed, "--seed")
         for fanout in self.fanouts:
             as_int(fanout, "a fan-out", least=-1)
         if not 0 < self.lr < math.inf:
             raise ValueError(f"--lr is {self.lr}, but must be a positive number")
+        as_choice(self.task or "nodes", "--task", ("nodes", "links"))
+        as_choice(self.split_by or "random", "--split-by", ("random", "time"))
+        if self.split and self.split_by:
+            raise ValueError("give either --split or --split-by")

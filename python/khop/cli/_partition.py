@@ -13,7 +13,7 @@ from khop._tables.database import literal, literals, plain_errors, scratch_datab
 from khop._tables.table import Table
 from khop._tables.values import id_integer, id_text
 from khop._training.settings import Settings
-from khop._training.task import _split
+from khop._training.splits import split_nodes
 from khop.distributed._partition import METHODS, labelled
 
 _JOIN_BYTES = 1 << 30  # DuckDB spills what does not fit
@@ -74,7 +74,9 @@ def _train_nodes(data: _dataset.Dataset, split: str) -> Any:
     settings = Settings(split=split)
     return data.graph._schema.types.pack(
         [
-            _split(columns, labelled(columns["y"]), settings)["train"] if "y" in columns else None
+            split_nodes(columns, labelled(columns["y"]), settings)["train"]
+            if "y" in columns
+            else None
             for columns in data._node_columns
         ]
     )

@@ -1,5 +1,6 @@
 """`khop predict`."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated
 
@@ -18,16 +19,29 @@ def predict(
         Path | None,
         typer.Option(metavar="FOLDER", help="A dataset other than the one that was trained on."),
     ] = None,
+    embeddings: Annotated[
+        bool, typer.Option("--embeddings", help="A vector for each node.")
+    ] = False,
+    pairs: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Score these source, target and time rows.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="K", help="Each node's best new links; 10 by default.")
+    ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
-    """Predict a class for every node, by its original id."""
+    """Predict labels or links, by the original ids."""
     check_output(out)
     with joined_ranks(device) as own_device:
-        columns, first = prediction.predict(run, dataset, own_device), rank() == 0
+        columns = prediction.predict(
+            run, dataset=dataset, embeddings=embeddings, pairs=pairs, top_k=top_k, device=own_device
+        )
+        first = rank() == 0
     if not first:
         return
     guarded = write_table(out, columns)
-    print(f"Wrote {out}: {len(columns['prediction']):,} rows of {', '.join(columns)}")
+    names = textwrap.shorten(", ".join(columns), 80, placeholder=" ...")
+    print(f"Wrote {out}: {len(next(iter(columns.values()))):,} rows of {names}")
     if guarded:
         print(
             f"{guarded:,} cells begin with an added apostrophe, so that a spreadsheet does not run "

@@ -7,13 +7,14 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._training.fit import fit
+from khop._training import fit
+from khop._training.loop import Watcher
 from khop._training.models import MODELS
 from khop._training.settings import Settings
 from khop.cli._ranks import joined_ranks
 
 
-class _Display:
+class _Display(Watcher):
     """A bar on a terminal, and a line for each epoch anywhere."""
 
     def __init__(self, progress: Progress, epochs: int) -> None:
@@ -44,7 +45,7 @@ class _Display:
 
 
 def train(
-    dataset: Annotated[Path, typer.Argument(help="A dataset with labels.")],
+    dataset: Annotated[Path, typer.Argument(help="A dataset, or its partitions.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
     model: Annotated[
         str | None,
@@ -55,27 +56,45 @@ def train(
         str, typer.Option(metavar="N,...", help="Neighbours drawn in each layer; -1 takes all.")
     ] = ",".join(map(str, Settings.fanouts)),
     batch_size: Annotated[int, typer.Option(help="Seeds in a batch.")] = Settings.batch_size,
-    epochs: Annotated[int, typer.Option(help="Passes over the training nodes.")] = Settings.epochs,
+    epochs: Annotated[int, typer.Option(help="Passes, at most.")] = Settings.epochs,
     lr: Annotated[float, typer.Option(help="Adam's learning rate.")] = Settings.lr,
     seed: Annotated[int, typer.Option(help="Fixes the split and every draw.")] = Settings.seed,
     split: Annotated[
         str | None,
         typer.Option(metavar="COL", help="A column of train, val and test; by default 60/20/20."),
     ] = None,
+    split_by: Annotated[
+        str | None,
+        typer.Option(metavar="random|time", help="Default: time for timed links, else random."),
+    ] = None,
+    task: Annotated[
+        str | None, typer.Option(metavar="nodes|links", help="Default: nodes if there are labels.")
+    ] = None,
+    relation: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The relation whose links to learn.")
+    ] = None,
+    patience: Annotated[
+        int, typer.Option(help="Stop after this many epochs without a better one.")
+    ] = Settings.patience,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
-    """Train a model to classify nodes."""
+    """Train a model on node labels or on links."""
     try:
         hops = tuple(map(int, fanouts.split(",")))
     except ValueError:
         raise ValueError(f"--fanouts is {fanouts!r}, but must be integers like 15,10") from None
-    settings = Settings(model, hidden, hops, batch_size, epochs, lr, seed, split)
+    settings = Settings(
+        task, relation, model, hidden, hops, batch_size, epochs, patience, lr, seed, split, split_by
+    )
     with joined_ranks(device) as own_device:
         console = Console()
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            metrics = fit(dataset, out, settings, _Display(progress, epochs), own_device)
+            metrics = fit.train(dataset, out, settings, _Display(progress, epochs), own_device)
+        name, examples = metrics["metric"], metrics["split_sizes"]["test"]
         print(
-            f"Test accuracy {metrics['test_accuracy']:.4f} on {metrics['split_sizes']['test']:,} "
-            f"nodes, with the weights of epoch {metrics['best_epoch']}"
+            f"Test {name} {metrics['test_' + name]:.4f} on {examples:,} examples, "
+            f"with the weights of epoch {metrics['best_epoch']}"
         )
+        rules = [f"{rule} {score:.4f}" for rule, score in metrics["baselines"].items()]
+        print(f"Without a graph network: {', '.join(rules)}")
         print(f"Wrote {out}: the checkpoint, metrics.json and training.png")

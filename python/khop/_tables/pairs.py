@@ -1,0 +1,67 @@
+"""Reads a table of pairs, named by their original ids."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from khop._tables import values
+from khop._tables.database import Array, plain_errors, scratch_database
+from khop._tables.edges import SOURCES, TARGETS
+from khop._tables.table import Table, normalised
+
+_JOIN_BYTES = 1 << 30  # DuckDB spills what does not fit
+_TIMES = ("time", "timestamp", "date", "datetime", "ts", "t")
+
+
+def read_pairs(
+    source: Any, ids: list[Array], unit: str | None
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Node numbers of shape [2, n], in the table's order. With `unit`, also its times, if any.
+
+    Columns are found by their usual names, or else taken as source, target and time.
+    """
+
+    def is_header(row: list[str]) -> bool:
+        return not set(map(normalised, row)).isdisjoint(SOURCES)
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        scratch_database(Path(folder), _JOIN_BYTES) as db,
+        plain_errors("the pairs"),
+    ):
+        table = Table(db, source, "pairs", None, is_header)
+        named = [table.conventional(names) for names in (SOURCES, TARGETS, _TIMES)]
+        free = [i for i in range(len(table.names)) if i not in named and not table.is_index(i)]
+        if len(free) < named[:2].count(None):
+            raise ValueError(
+                f"{table.title} needs a source and a target column, but has {table.names}"
+            )
+        ends = [free.pop(0) if column is None else column for column in named[:2]]
+        time = named[2] if named[2] is not None or not free or named[0] is not None else free[0]
+        time = time if unit else None
+        table.load([*ends, time])
+        pairs = []
+        for column, known in zip(ends, ids, strict=True):
+            frame, key = (
+                db.register({"node": np.arange(len(known)), "id": known}),
+                values.id_text(table, column),
+            )
+            nodes = db.create(f"SELECT node, CAST(id AS VARCHAR) AS id FROM {frame}")
+            absent = f"NOT EXISTS (SELECT 1 FROM {nodes} WHERE id = {key})"
+            table.refuse(absent, ends, "an id that is not in the dataset", "use the imported ids")
+            joined = f"{table.sql} JOIN {nodes} ON id = {key}"
+            query = f"SELECT node FROM {joined} ORDER BY {table.sql}.rowid"
+            pairs.append(torch.tensor(db.arrays(query)[0]))
+        if time is None or unit is None:
+            return torch.stack(pairs), None
+        times = values.times(table, time, None)
+        if unit == "integer" and times.kind != "integer":
+            raise ValueError(
+                f"the dataset's times are whole numbers, but not those of {table.title}"
+            )
+        table.refuse(f"{times.sql} IS NULL", [time], "no time", "give every pair one, or none")
+        query = f"SELECT {times.in_unit(unit)} FROM {table.sql} ORDER BY rowid"
+        return torch.stack(pairs), torch.tensor(db.arrays(query)[0])
