@@ -94,8 +94,8 @@ def train(
 def _without_graph(
     data: Dataset, settings: Settings, device: torch.device, channel: Channel
 ) -> dict[str, float | None]:
-    """The test score of a perceptron that is trained in the same way."""
-    settings = dataclasses.replace(settings, fanouts=())
+    """The test score of a perceptron. Its epochs are cheap, so it gets more, and stops early."""
+    settings = dataclasses.replace(settings, fanouts=(), epochs=10 * settings.epochs, patience=5)
     task = NodeTask(data, settings, device, channel)
     torch.manual_seed(settings.seed)
     model = Perceptron(settings, task.record(), describe_inputs(data)).to(device)
