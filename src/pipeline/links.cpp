@@ -102,8 +102,8 @@ class LinkEpoch final : public Epoch {
       return targets.times.empty() ? kAnyTime : targets.times[items[i]];
     };
     const double wanted = std::ceil(task_->options.negatives * static_cast<double>(count));
-    require(wanted <= kMaxNodes / 16, "a batch would have ", wanted, " negatives; the limit is ",
-            kMaxNodes / 16);
+    constexpr Offset kMost = kMaxNodes / 16;
+    require(wanted <= kMost, "a batch would have ", wanted, " negatives; the limit is ", kMost);
     std::vector<Negative> negatives(static_cast<std::size_t>(wanted));
     for (Offset n = 0; n < std::ssize(negatives); ++n) {
       const Offset i = n % count;

@@ -37,7 +37,7 @@ void pick_positions(const Context& context, const NodeList& destinations, HopDra
 // Reads each edge's source and offers it to the table. Returns the slots.
 Array<Offset> offer_sources(const Context& context, const NodeList& destinations,
                             KeyTableView table, HopDraws& draws) {
-  const auto slot_memory = context.allocate<Offset>(draws.edge_bound);
+  auto slot_memory = context.allocate<Offset>(draws.edge_bound);
   draws.destinations = context.allocate<NodeId>(draws.edge_bound);
   const DrawRule rule = draws.rule;
   const Offset rows = draws.row_bound;
