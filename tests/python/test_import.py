@@ -12,6 +12,7 @@ import scipy.sparse
 import torch
 
 import khop
+from support import run_python
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -390,6 +391,21 @@ def test_an_import_that_cannot_write_leaves_the_dataset_whole():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (edges_of(khop.open("data")), sorted(os.listdir())) == (PATH, ["data", "e.csv"])
+
+
+def test_an_import_killed_while_it_writes_leaves_the_dataset_whole():
+    load()
+    write("other.csv", "7,8\n")
+    result = run_python(
+        """
+        import os, signal, khop
+        khop._storage.write_tensor = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        khop.import_tables("data", "other.csv")
+        """
+    )
+    assert (result.returncode, edges_of(khop.open("data"))) == (-9, PATH)
+    load()
+    assert sorted(os.listdir()) == ["data", "e.csv", "other.csv"]
 
 
 def test_a_killed_imports_scratch_folder_is_cleared_but_not_a_running_ones():

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,8 +10,6 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import torch
-
-from khop._engine import C
 
 Array = npt.NDArray[Any]
 
@@ -75,7 +72,8 @@ class Database:
                 file.write(np.ascontiguousarray(piece, numpy_dtype).reshape(-1).data)
         if path.stat().st_size == 0:
             return torch.empty(0, dtype=dtype)
-        return C.map_file(os.fsencode(path)).view(dtype)
+        # A shared mapping, because a private one counts against a cap on the process's memory.
+        return torch.from_numpy(np.memmap(path, numpy_dtype, "r+"))
 
     def vector(self, table: str, columns: Sequence[str], dtype: torch.dtype) -> torch.Tensor:
         """Each column's values after the previous column's."""
