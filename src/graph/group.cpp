@@ -24,9 +24,10 @@ void group_sorted(const Context& context, IdView keys, IdView values, Groups& gr
             size);
 }
 
-// Moves every item into its bucket, key >> shift. Returns where the buckets start.
+// Moves every item into its bucket, key >> shift. Returns where the buckets start. The rest of each
+// key rides below its place in `order`, which saves an array: more items mean a smaller shift.
 std::vector<Offset> deal(const Context& context, IdView keys, IdView values, int shift,
-                         Offset buckets, const Array<NodeId>& dealt_keys, Groups& groups) {
+                         Offset buckets, Groups& groups) {
   const Offset grain = std::max(kGrain, ceil_div(keys.size(), kMaxChunks));
   const Offset chunks = ceil_div(keys.size(), grain);
   std::vector<Offset> cursors(chunks * buckets);
@@ -46,26 +47,26 @@ std::vector<Offset> deal(const Context& context, IdView keys, IdView values, int
     Offset* next = &cursors[first / grain * buckets];
     for (Offset i = first; i < last; ++i) {
       const Offset to = next[keys[i] >> shift]++;
-      dealt_keys[to] = static_cast<NodeId>(keys[i]);
       groups.values[to] = static_cast<NodeId>(values[i]);
-      groups.order[to] = i;
+      groups.order[to] = (i << shift) | (keys[i] & ((Offset{1} << shift) - 1));
     }
   });
   return starts;
 }
 
-void sort_bucket(Offset first, Offset last, Offset first_key, Offset last_key,
-                 const Array<NodeId>& keys, Groups& groups) {
+void sort_bucket(Offset first, Offset last, Offset first_key, Offset last_key, int shift,
+                 Groups& groups) {
+  const Offset mask = (Offset{1} << shift) - 1;
   std::vector<Offset> next(last_key - first_key);
-  for (Offset i = first; i < last; ++i) ++next[keys[i] - first_key];
+  for (Offset i = first; i < last; ++i) ++next[groups.order[i] & mask];
   std::exclusive_scan(next.begin(), next.end(), next.begin(), first);
   std::copy(next.begin(), next.end(), groups.indptr.begin() + first_key);
   const std::vector<NodeId> values(groups.values.begin() + first, groups.values.begin() + last);
   const std::vector<Offset> order(groups.order.begin() + first, groups.order.begin() + last);
   for (Offset i = first; i < last; ++i) {
-    const Offset to = next[keys[i] - first_key]++;
+    const Offset to = next[order[i - first] & mask]++;
     groups.values[to] = values[i - first];
-    groups.order[to] = order[i - first];
+    groups.order[to] = order[i - first] >> shift;
   }
 }
 
@@ -84,11 +85,10 @@ Groups group_by_key(const Context& context, IdView keys, IdView values, Offset n
   while ((num_keys >> shift) > std::min(kMaxBuckets, size / 4096 + 1)) ++shift;
   const Offset buckets = ceil_div(num_keys, Offset{1} << shift);
   groups.order = context.allocate<Offset>(size);
-  const auto dealt_keys = context.allocate<NodeId>(size);
-  const auto starts = deal(context, keys, values, shift, buckets, dealt_keys, groups);
+  const auto starts = deal(context, keys, values, shift, buckets, groups);
   run_tasks(context.threads, buckets, [&](Offset bucket) {
     sort_bucket(starts[bucket], starts[bucket + 1], bucket << shift,
-                std::min(num_keys, (bucket + 1) << shift), dealt_keys, groups);
+                std::min(num_keys, (bucket + 1) << shift), shift, groups);
   });
   groups.indptr[num_keys] = size;
   return groups;
