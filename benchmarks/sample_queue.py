@@ -14,13 +14,13 @@ import khop
 WARM_UP = 4
 
 
-def yardstick_batch() -> dict[str, torch.Tensor]:
+def typical_batch() -> dict[str, torch.Tensor]:
     return {"x": torch.ones(546_000, 100), "edges": torch.ones(820_000, 3, dtype=torch.int64)}
 
 
 def produce(queue: Any, count: int, done: Any) -> None:
     torch.set_num_threads(1)
-    batch = yardstick_batch()
+    batch = typical_batch()
     for _ in range(WARM_UP + count):
         if isinstance(queue, khop.SampleQueue):
             queue.put(batch)
@@ -48,7 +48,7 @@ def queue_seconds(queue: Any, count: int) -> float:
 
 def copy_seconds(count: int) -> float:
     """Per batch, with memcpy on one thread into pages that are already mapped."""
-    sources = [value.numpy() for value in yardstick_batch().values()]
+    sources = [value.numpy() for value in typical_batch().values()]
     targets = [source.copy() for source in sources]
     began = time.perf_counter()
     for _ in range(count):
@@ -63,7 +63,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    size, count = sum(value.nbytes for value in yardstick_batch().values()), arguments.batches
+    size, count = sum(value.nbytes for value in typical_batch().values()), arguments.batches
     ways = {
         "memcpy": lambda: copy_seconds(count),
         "khop.SampleQueue": lambda: queue_seconds(khop.SampleQueue(3 * (size + 4096)), count),
