@@ -33,26 +33,33 @@ def replacing_folder(
     """
     target = target.resolve()
     check_replaceable(target, kind, is_kind)
+    with scratch_folder(target, "partial") as draft:
+        yield draft
+        check_replaceable(target, kind, is_kind)
+        if target.exists():
+            _carry_over(target, draft, own_names)
+        for path in [*draft.rglob("*"), draft]:
+            if not path.is_symlink():
+                _sync(path)
+        _swap(draft, target)
+        _sync(target.parent)
+
+
+@contextlib.contextmanager
+def scratch_folder(target: Path, purpose: str) -> Iterator[Path]:
+    """A hidden folder beside `target`, since the temporary one is often small or in memory."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{target.name[:128]}.partial-"
+    prefix = f".{target.name[:128]}.{purpose}-"
     for stale in target.parent.glob(glob.escape(prefix) + "*"):
-        with contextlib.suppress(OSError), _locked(stale):  # its writer was killed
+        with contextlib.suppress(OSError), _locked(stale):  # its process was killed
             shutil.rmtree(stale)
-    draft = target.with_name(prefix + uuid.uuid4().hex)
-    draft.mkdir()
+    folder = target.with_name(prefix + uuid.uuid4().hex)
+    folder.mkdir()
     try:
-        with _locked(draft):
-            yield draft
-            check_replaceable(target, kind, is_kind)
-            if target.exists():
-                _carry_over(target, draft, own_names)
-            for path in [*draft.rglob("*"), draft]:
-                if not path.is_symlink():
-                    _sync(path)
-            _swap(draft, target)
-            _sync(target.parent)
+        with _locked(folder):
+            yield folder
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_replaceable(target: Path, kind: str, is_kind: Callable[[Path], bool]) -> None:

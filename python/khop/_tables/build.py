@@ -1,17 +1,12 @@
 """Carries out an import: tables to arrays in a scratch folder, and those to a dataset."""
 
-import contextlib
-import glob
-import shutil
-import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from khop._dataset import Dataset
-from khop._files import _locked, check_replaceable
+from khop._files import check_replaceable, scratch_folder
 from khop._graph import Graph
 from khop._storage import is_dataset
 from khop._tables import values
@@ -33,7 +28,7 @@ class _Nodes(NamedTuple):
 def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
     check_replaceable(path, "dataset", is_dataset)
     _check_inputs_survive(path, spec)
-    with _scratch_folder(path.resolve()) as folder:
+    with scratch_folder(path.resolve(), "import") as folder:
         with scratch_database(folder, memory) as db:  # closed before the graph needs the memory
             nodes, relations, metadata = _read(db, spec, rules)
 
@@ -66,23 +61,6 @@ def _check_inputs_survive(path: Path, spec: Spec) -> None:
     for file in filter(is_path, inputs):
         if Path(file).resolve().is_relative_to(path.resolve()):
             raise ValueError(f"{file} is inside {path}, which the import replaces; move it out")
-
-
-@contextlib.contextmanager
-def _scratch_folder(target: Path) -> Iterator[Path]:
-    """Beside the target, since the system's temporary folder is often small or in memory."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".{target.name[:128]}.import-"
-    for stale in target.parent.glob(glob.escape(prefix) + "*"):
-        with contextlib.suppress(OSError), _locked(stale):  # its import was killed
-            shutil.rmtree(stale)
-    folder = target.with_name(prefix + uuid.uuid4().hex)
-    folder.mkdir()
-    try:
-        with _locked(folder):
-            yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _read(
