@@ -29,6 +29,7 @@ lint:
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	PYTHONPATH=build/python/bindings $(BIN)/python -m nanobind.stubgen -q -m _C -o build/_C.pyi
 	diff python/khop/_C.pyi build/_C.pyi # if they differ, run scripts/update-stub
 	clang-format --dry-run --Werror $(CPP_FILES)

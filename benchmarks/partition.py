@@ -7,6 +7,7 @@ import torch
 import workload
 
 import khop
+from khop._graph import structure_of
 from khop.distributed._partition import assign, measure
 
 METIS_EDGES = 20_000_000  # METIS holds several copies of the edges
@@ -17,7 +18,8 @@ def compare(name: str, graph: khop.Graph, seeds: torch.Tensor, parts: int) -> No
     with_metis = graph.num_edges <= METIS_EDGES and importlib.util.find_spec("pymetis")
     cuts = {}
     for method in ("hash", "stream", "metis") if with_metis else ("hash", "stream"):
-        report = measure(graph, parts, [seeds], assign(graph, parts, method, [seeds], 0))
+        whole = structure_of(graph)
+        report = measure(whole, parts, [seeds], assign(whole, parts, method, [seeds], 0))
         cuts[method] = report["cut_edges"]
         balance = ", ".join(f"{what} {ratio:.3f}" for what, ratio in report["balance"].items())
         print(

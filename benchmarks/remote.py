@@ -21,7 +21,7 @@ def measure(rank: int, port: int, folders: dict[str, str], seeds: torch.Tensor) 
         options = {"batch_size": w.BATCH, "random_seed": 0, "distributed": True, "fetch": fetch}
         loader = khop.NodeLoader(khop.open(folder), seeds, w.FANOUTS, **options)
         nodes = sum(len(batch.n_id) for batch in loader)
-        totals = torch.tensor([loader._remote.connection.channel.bytes_received, nodes])
+        totals = torch.tensor([loader._source.connection.channel.bytes_received, nodes])
         torch.distributed.all_reduce(totals)
         received, nodes = (totals / (PARTS * BATCHES)).tolist()
         if rank == 0:

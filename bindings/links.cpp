@@ -7,7 +7,9 @@ namespace khop::bindings {
 
 void bind_links(nb::module_& m) {
   nb::class_<HiddenEdges>(m, "HiddenEdges")
-      .def(nb::init<int, Array<Offset>>(), "relation"_a, "ids"_a);
+      .def(nb::init<int, Array<Offset>>(), "relation"_a, "ids"_a)
+      .def_ro("relation", &HiddenEdges::relation)
+      .def_ro("ids", &HiddenEdges::ids);
 
   nb::class_<LinkTargets>(m, "LinkTargets")
       .def(nb::init<int, int, Array<Offset>, Array<Offset>>(), "source_type"_a,
@@ -25,8 +27,11 @@ void bind_links(nb::module_& m) {
       .def_rw("destination_weights", &LinkTargets::destination_weights);
 
   nb::class_<LinkOptions>(m, "LinkOptions")
-      .def(nb::init<double, bool, bool, bool>(), nb::kw_only(), "negatives"_a, "draw_sources"_a,
-           "fixed"_a, "disjoint"_a);
+      .def(nb::init<>())
+      .def_rw("negatives", &LinkOptions::negatives)
+      .def_rw("draw_sources", &LinkOptions::draw_sources)
+      .def_rw("fixed", &LinkOptions::fixed)
+      .def_rw("disjoint", &LinkOptions::disjoint);
 
   nb::class_<LinkTask>(m, "LinkTask")
       .def(nb::init<Graph, const std::vector<LinkTargets>&, LinkOptions,

@@ -49,8 +49,7 @@ void bind_pipeline(nb::module_& m) {
 
   nb::class_<BatchRecipe>(m, "BatchRecipe")
       .def(nb::init<Graph, SampleOptions, std::shared_ptr<Epoch>, std::vector<Fetch>>(), "graph"_a,
-           "options"_a, "epoch"_a, "fetches"_a)
-      .def("make", &BatchRecipe::make, "context"_a, "step"_a, ReleaseGil());
+           "options"_a, "epoch"_a, "fetches"_a);
 
   nb::class_<Pipeline>(m, "Pipeline")
       .def(nb::init<BatchRecipe, Offset, int>(), "recipe"_a, "first_step"_a, "threads"_a)

@@ -1,18 +1,23 @@
 #include "khop/sample/sample.h"
 
 #include "common.h"
+#include "khop/sample/given.h"
 
 namespace khop::bindings {
 
 void bind_sample(nb::module_& m) {
   nb::class_<SampleOptions>(m, "SampleOptions")
-      .def(nb::init<std::vector<std::vector<Offset>>, bool, bool, bool, bool, bool, bool, bool,
-                    bool, std::optional<Time>>(),
-           nb::kw_only(), "fanouts"_a, "replace"_a, "weighted"_a, "disjoint"_a, "induced"_a,
-           "resample"_a, "timed"_a, "inclusive"_a, "latest"_a, "window"_a.none())
-      .def_ro("resample", &SampleOptions::resample)
-      .def_ro("timed", &SampleOptions::timed)
-      .def_prop_ro("hops", &SampleOptions::hops)
+      .def(nb::init<>())
+      .def_rw("fanouts", &SampleOptions::fanouts)
+      .def_rw("replace", &SampleOptions::replace)
+      .def_rw("weighted", &SampleOptions::weighted)
+      .def_rw("disjoint", &SampleOptions::disjoint)
+      .def_rw("induced", &SampleOptions::induced)
+      .def_rw("resample", &SampleOptions::resample)
+      .def_rw("timed", &SampleOptions::timed)
+      .def_rw("inclusive", &SampleOptions::inclusive)
+      .def_rw("latest", &SampleOptions::latest)
+      .def_rw("window", &SampleOptions::window)
       .def_prop_ro("has_roots", &SampleOptions::has_roots);
 
   nb::class_<Seeds>(m, "Seeds")
@@ -32,6 +37,12 @@ void bind_sample(nb::module_& m) {
       .def_ro("offsets", &SampledEdges::offsets)
       .def_ro("per_hop", &SampledEdges::per_hop);
   nb::class_<Sample>(m, "Sample").def_ro("nodes", &Sample::nodes).def_ro("edges", &Sample::edges);
+
+  nb::class_<GivenEdges>(m, "GivenEdges")
+      .def(nb::init<Array<Offset>, Array<Offset>, std::optional<Array<Offset>>>(), "sources"_a,
+           "destinations"_a, "ids"_a.none());
+  m.def("sample_of_edges", &sample_of_edges, "context"_a, "graph"_a, "options"_a, "seeds"_a,
+        "hops"_a, ReleaseGil());
 
   m.def("check_options", &check_options, "graph"_a, "options"_a);
   m.def("sample", &sample, "graph"_a, "options"_a, "seeds"_a, ReleaseGil());

@@ -1,22 +1,14 @@
 """Neighbour sampling, feature loading and message passing for graph neural networks."""
 
 from khop import distributed, nn, ops
-from khop._access import access_probability
-from khop._block import Block, TypedBlock
-from khop._dataset import Dataset
-from khop._features import Features
-from khop._graph import Graph
-from khop._inference.api import infer
-from khop._loader.batch import Batch
-from khop._loader.link import LinkBatch, LinkLoader
-from khop._loader.node import NodeLoader
-from khop._loader.timings import Timings
-from khop._open import open
-from khop._queue import SampleQueue
-from khop._relations import add_reverse_relations
-from khop._sample import Sample, sample
-from khop._split import LinkPart, split_links
-from khop._tables.api import import_tables
+from khop._base.queue import SampleQueue
+from khop._data import Column, Dataset, Features, LinkPart, split_links
+from khop._data import open_dataset as open
+from khop._graph import Block, Graph, TypedBlock, add_reverse_relations
+from khop._importer.api import import_tables
+from khop._inference import infer
+from khop._loader import Batch, LinkBatch, LinkLoader, NodeLoader, Timings
+from khop._sampling import Sample, Sampler, access_probability, sample
 from khop._training.fit import fit
 from khop._training.predict import predict
 from khop._version import __version__
@@ -24,6 +16,7 @@ from khop._version import __version__
 __all__ = [
     "Batch",
     "Block",
+    "Column",
     "Dataset",
     "Features",
     "Graph",
@@ -33,6 +26,7 @@ __all__ = [
     "NodeLoader",
     "Sample",
     "SampleQueue",
+    "Sampler",
     "Timings",
     "TypedBlock",
     "__version__",

@@ -18,6 +18,16 @@ Graph Graph::adopt(const Context& context, std::vector<NodeType> types,
   return {std::move(types), std::move(relations)};
 }
 
+Array<Offset> Graph::positions_by_id(const Context& context, int relation) const {
+  const Array<Offset>& ids = relations_.at(relation).edge_ids;
+  if (ids.empty()) return {};
+  return (*positions_)[relation].get([&] {
+    auto made = zeroed_array<Offset>(ids.size());
+    parallel_each(context, made.size(), [&](Offset at) { made[ids[at]] = at; });
+    return made;
+  });
+}
+
 Array<Offset> Graph::positions_of(const Context& context, int relation,
                                   const Array<Offset>& ids) const {
   const Relation& edges = relations_.at(relation);
@@ -29,11 +39,7 @@ Array<Offset> Graph::positions_of(const Context& context, int relation,
     }
   }
   if (!ids.empty() && !edges.edge_ids.empty()) {
-    const Array<Offset>& inverse = (*positions_)[relation].get([&] {
-      auto made = zeroed_array<Offset>(edges.edge_ids.size());
-      parallel_each(context, made.size(), [&](Offset at) { made[edges.edge_ids[at]] = at; });
-      return made;
-    });
+    const Array<Offset> inverse = positions_by_id(context, relation);
     for (Offset& position : positions) position = inverse[position];
   }
   std::sort(positions.begin(), positions.end());

@@ -23,7 +23,7 @@ def load(edges="1,2\n2,3\n3,1\n", nodes=None, **options):
 
 def edges_of(data, key=None):
     """The edges by original id, in order of edge id."""
-    arrays = data.graph._edge_arrays[data.graph.relations.index(key) if key else 0]
+    arrays = data.graph._structure.edge_arrays[data.graph.relations.index(key) if key else 0]
     sources, targets = (data.ids[key[0]], data.ids[key[2]]) if key else (data.ids, data.ids)
     pairs = sources[arrays["indices"].numpy()], targets.repeat(arrays["indptr"].diff().numpy())
     order = arrays["edge_ids"].argsort().numpy() if "edge_ids" in arrays else slice(None)
@@ -31,4 +31,4 @@ def edges_of(data, key=None):
 
 
 def times_of(data, relation=0):
-    return sorted(data.graph._edge_arrays[relation]["times"].tolist())
+    return sorted(data.graph._structure.edge_arrays[relation]["times"].tolist())

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 import khop
-from khop.distributed import _store
+from khop._data.partitions import store
 from reference import random_case
 from support import fields, random_graph, typed_data
 
@@ -21,11 +21,11 @@ from support import fields, random_graph, typed_data
 def partitioned(data, parts, folder, seed=0):
     """At random, with some rows cached. Every rank must pass the same data."""
     if dist.get_rank() == 0:
-        rng, counts = torch.Generator().manual_seed(seed), data.graph._node_counts
+        rng, counts = torch.Generator().manual_seed(seed), data.graph._structure.node_counts
         owners = [torch.randint(parts, (n,), generator=rng) for n in counts]
-        _store.write(
+        store.write_partitions(
             folder,
-            data,
+            data._contents(),
             parts,
             owners,
             lambda part: [torch.arange(min(n, part)) for n in counts],
@@ -51,7 +51,7 @@ def everything(batch):
         [plain(value) for value in (batch.batch, batch.input_id, getattr(batch, "pairs", None))],
         [plain(dict(columns)) for columns in (batch.nodes, batch.edges)],
         [
-            plain(block._eligible_degrees(loopless))
+            plain(block._edges.eligible_degrees(loopless))
             for block in blocks
             for loopless in (False, True)
         ],

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 import khop
-from khop.distributed import _store
+from khop._data.partitions import store
 from support import fields, random_graph
 
 HERE = Path(__file__).resolve().parent
@@ -82,8 +82,10 @@ def children_of(process):
 def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     data = __import__("synthetic").academic(1000)
-    owners = [torch.arange(count) % 2 for count in data.graph._node_counts]
-    _store.write(tmp_path / "parts", data, 2, owners, lambda _: [torch.arange(0)] * 4, {})
+    owners = [torch.arange(count) % 2 for count in data.graph._structure.node_counts]
+    store.write_partitions(
+        tmp_path / "parts", data._contents(), 2, owners, lambda _: [torch.arange(0)] * 4, {}
+    )
     flags = [
         "--model",
         "rgat",
@@ -127,7 +129,14 @@ def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(tmp_pat
 def test_partitions_of_different_runs_are_not_mixed(tmp_path):
     data = khop.Dataset(random_graph())
     for name in "ab":
-        _store.write(tmp_path / name, data, 1, [torch.zeros(300)], lambda _: [torch.arange(0)], {})
+        store.write_partitions(
+            tmp_path / name,
+            data._contents(),
+            1,
+            [torch.zeros(300)],
+            lambda _: [torch.arange(0)],
+            {},
+        )
     (tmp_path / "a" / "partitions.json").replace(tmp_path / "b" / "partitions.json")
     with pytest.raises(ValueError, match="its id is"):
         khop.open(tmp_path / "b")

@@ -47,8 +47,8 @@ def test_every_column_of_a_large_table_keeps_the_rows_order(form, tmp_path, set_
     assert torch.equal(data.nodes["y"], row + 0.5)
     assert torch.equal(data.nodes["x"][2:, 0], row[2:].float())
     assert torch.equal(data.nodes["split"].long(), row // 7 % 3)
-    assert torch.equal(data.graph._node_arrays[0]["times"], row)
-    arrays = data.graph._edge_arrays[0]
+    assert torch.equal(data.graph._structure.node_arrays[0]["times"], row)
+    arrays = data.graph._structure.edge_arrays[0]
     assert torch.equal(arrays["indices"].long(), row.roll(1))
     assert torch.equal(arrays["weights"].long(), row)
 
@@ -58,7 +58,7 @@ def test_a_rare_fraction_among_python_integers_is_not_rounded(tmp_path):
     weights = np.ones(len(ids), int).astype(object)
     weights[1] = 1.5
     data = khop.import_tables(tmp_path, {"source": ids, "target": ids, "w": weights}, weight="w")
-    assert data.graph._edge_arrays[0]["weights"][:3].tolist() == [1, 1.5, 1]
+    assert data.graph._structure.edge_arrays[0]["weights"][:3].tolist() == [1, 1.5, 1]
 
 
 @pytest.mark.parametrize("unit", ["D", "h", "s", "ns"])
@@ -66,4 +66,4 @@ def test_node_times_can_be_numpy_dates_of_any_unit(unit, tmp_path):
     days = np.array(["1970-01-02", "1970-01-01"], f"datetime64[{unit}]")
     edges = {"source": np.array([0]), "target": np.array([1])}
     data = khop.import_tables(tmp_path, edges, node_time=days)
-    assert data.graph._node_arrays[0]["times"].tolist() == [86_400_000_000, 0]
+    assert data.graph._structure.node_arrays[0]["times"].tolist() == [86_400_000_000, 0]

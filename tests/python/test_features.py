@@ -7,9 +7,10 @@ import torch
 
 import khop
 from conftest import GPU, HAS_GPU
-from khop import _engine, _gpu, _shards
-from khop._columns import Rows, take
-from khop._loader.placement import divide
+from khop._base import devices, engine
+from khop._data import as_table
+from khop._data.columns import shards
+from khop._loader.sources.placement import divide
 from khop.cli import main
 from support import edges, fields, random_graph, run_python, star
 
@@ -97,7 +98,7 @@ def test_a_bad_id_raises_and_leaves_the_device_usable(device):
     ("text", "size"), [("4GB", 4 * 10**9), ("1.5 KiB", 1536), ("7", 7), (9, 9)]
 )
 def test_sizes_are_decimal_or_binary_as_written(text, size):
-    assert khop.Features([1], "cpu", text)._cache == size
+    assert khop.Features([1], "cpu", text)._tiers.cache == size
 
 
 @pytest.mark.parametrize(
@@ -122,10 +123,10 @@ def test_a_failed_lock_warns_once_and_falls_back_to_staging(monkeypatch):
         raise C.CudaError("cudaHostRegister failed")
 
     monkeypatch.setattr(C, "registered_table", refuse)
-    monkeypatch.setattr("khop._features.context", lambda device: None)
+    monkeypatch.setattr("khop._data.columns.tiered.context", lambda device: None)
     table = khop.Features(torch.ones(1000, 1000), "cuda:0")
     with pytest.warns(UserWarning, match="staging buffers") as caught:
-        assert table._host_tier(table._source).staged
+        assert table._tiers._host_tier(table._tiers.rows).staged
     assert len(caught) == 1
 
 
@@ -145,27 +146,28 @@ def test_a_machines_ranks_together_lock_at_most_half_of_its_memory(
     monkeypatch.setattr(C, "memory_limit", lambda: limit)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", str(ranks))
     monkeypatch.setattr(C, "registered_table", lambda _, rows: C.Table(rows))
-    monkeypatch.setattr("khop._features.context", lambda device: None)
+    monkeypatch.setattr("khop._data.columns.tiered.context", lambda device: None)
     x = torch.ones(1000, 1000)
     table = khop.Features(x.share_memory_() if shared else x, "cuda:0")
-    assert table._host_tier(table._source).staged == staged
+    assert table._tiers._host_tier(table._tiers.rows).staged == staged
 
 
 def test_ranks_find_their_cliques_without_a_cpu_back_end_or_uuids(tmp_path):
     result = run_python(
         f"""
         import os, torch, torch.distributed as dist
-        from khop import _C, _shards
+        from khop import _C
+        from khop._data.columns import shards
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
         child = os.fork()
         rank = int(child == 0)
         dist.init_process_group("cuda:gloo", "file://{tmp_path}/store", rank=rank, world_size=2)
         _C.gpu_topology = lambda: [[_C.GpuLink(a != b, a != b) for b in range(3)] for a in range(3)]
         torch.cuda.get_device_properties = lambda gpu: object()
-        clique = _shards.Clique.around(torch.device("cuda", 2 - rank), None)
+        clique = shards.Clique.around(torch.device("cuda", 2 - rank), None)
         assert (clique.gpus, clique.ranks) == ([1, 2], [1, 0])
         os.environ["CUDA_VISIBLE_DEVICES"] = ["0,1,2", "3,4,5"][rank]
-        assert _shards.Clique.around(torch.device("cuda", rank), None).ranks == [rank]
+        assert shards.Clique.around(torch.device("cuda", rank), None).ranks == [rank]
         assert not child or os.waitpid(child, 0)[1] == 0
         """
     )
@@ -180,7 +182,7 @@ def test_compiling_traces_neither_the_stream_nor_the_allocators(monkeypatch):
         return SimpleNamespace(cuda_stream=0)
 
     def work():
-        *_, allocate, _ = _engine.context(torch.device("meta", 0))
+        *_, allocate, _ = engine.context(torch.device("meta", 0))
         return allocate(8)
 
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
@@ -210,11 +212,11 @@ def test_cliques_follow_nvlink_and_not_peer_access():
 
 def test_cliques_can_be_given_by_hand_if_their_gpus_can_read_each_other():
     links = topology(4, [(0, 1)])
-    assert _shards.clique_of(1, [0, 1, 2], links, [[1, 2, 3]]) == [1, 2]
-    assert _shards.clique_of(0, [0, 1, 2], links, [[1, 2, 3]]) == [0]
+    assert shards.clique_of(1, [0, 1, 2], links, [[1, 2, 3]]) == [1, 2]
+    assert shards.clique_of(0, [0, 1, 2], links, [[1, 2, 3]]) == [0]
     links[1][2] = C.GpuLink(False, False)
     with pytest.raises(ValueError, match="GPUs 1 and 2"):
-        _shards.clique_of(1, [0, 1, 2], links, [[1, 2]])
+        shards.clique_of(1, [0, 1, 2], links, [[1, 2]])
 
 
 def test_shards_take_the_hottest_rows_in_turn():
@@ -230,8 +232,8 @@ def test_placement_serves_the_graph_first_then_small_columns_whole():
 
 
 def test_a_graph_too_large_for_the_gpu_suggests_pinning(monkeypatch):
-    monkeypatch.setattr(_gpu, "usable_device", lambda _: torch.device("cuda:0"))
-    monkeypatch.setattr(_gpu, "free_bytes", lambda _: 2000)
+    monkeypatch.setattr(devices, "usable_device", lambda _: torch.device("cuda:0"))
+    monkeypatch.setattr(devices, "free_bytes", lambda _: 2000)
     with pytest.raises(MemoryError, match=r"38.4 kB, but cuda:0 has 2.0 kB free.*\.pin\(\)"):
         random_graph().to("cuda")
 
@@ -279,7 +281,7 @@ def test_a_dropped_table_keeps_its_host_rows_until_they_are_read(gpu):
     table, ids = khop.Features(torch.ones(100, 5), gpu), torch.arange(100, device=gpu)
     table[ids]
     torch.cuda._sleep(200_000_000)
-    rows = take(Rows(table, ids))  # unlike indexing, this waits for nothing
+    rows = as_table(table, "x").gather(ids)  # unlike indexing, this waits for nothing
     del table
     torch.zeros(100, 5, pin_memory=True)  # takes the memory that the table gave back
     assert rows.eq(1).all()

@@ -17,9 +17,9 @@ import torch
 
 import khop
 from damage import NUMBERS, PIECES, damaged_bytes, damaged_document, damaged_json, fuzz
-from khop._convert import as_bytes
-from khop._loader import transport
-from khop._tables.spec import read_schema
+from khop._base.arguments import as_bytes
+from khop._importer.spec import read_schema
+from khop._loader.sources import transport
 from khop._training import checkpoint
 from khop._training.inputs import describe_inputs
 from khop._training.models import Model

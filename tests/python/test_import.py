@@ -127,7 +127,7 @@ def test_times_are_exact(cell, time_format, expected, unit):
 
 def test_node_and_edge_times_share_a_unit():
     data = load("1,2,2.5\n", "id,born\n1,1\n2,2\n", time=3, node_time="born")
-    assert data.graph._node_arrays[0]["times"].tolist() == [10**6, 2 * 10**6]
+    assert data.graph._structure.node_arrays[0]["times"].tolist() == [10**6, 2 * 10**6]
     with pytest.raises(ValueError, match="e.csv has dates, but n.csv has whole numbers"):
         load("1,2,2020-01-01\n", "id,born\n1,1\n2,2\n", time=3, node_time="born")
 
@@ -184,7 +184,7 @@ def test_file_names_are_text_and_patterns_join_files_in_order():
 
 
 def test_parquet_edges_keep_their_order_across_files_and_slices(monkeypatch):
-    monkeypatch.setattr("khop._tables.database._SLICE_VALUES", 70_000)
+    monkeypatch.setattr("khop._importer.database._SLICE_VALUES", 70_000)
     for part in (0, 1):
         span = f"range({part * 150_000}, {(part + 1) * 150_000}) t(i)"
         duckdb.sql(f"SELECT i * 7919 % 5003 src, i % 4999 dst FROM {span}").to_parquet(
@@ -222,6 +222,6 @@ def test_a_relation_column_makes_relations_whose_reverses_share_times_and_weight
     assert edges_of(data, reverse) == [("b", "a"), ("a", "c")]
     index = data.graph.relations.index(reverse)
     assert times_of(data, index) == [5, 7]
-    assert data.graph._edge_arrays[index]["weights"].tolist() == [0.5, 2]
+    assert data.graph._structure.edge_arrays[index]["weights"].tolist() == [0.5, 2]
     noted = {"key": list(reverse), "undirected": False, "reverse_of": list(likes)}
     assert noted in data.metadata["import"]["relations"]

@@ -71,8 +71,8 @@ def test_acm():
 )
 def test_published_edge_lists(name, options, nodes, edges):
     graph = khop.import_tables("data", public_data(f"edge_lists/{name}"), **options).graph
-    assert (sum(graph._node_counts), sum(graph._edge_counts)) == (nodes, edges)
-    assert len(graph._edge_counts) == (11 if "relation" in options else 1)
+    assert (sum(graph._structure.node_counts), sum(graph._structure.edge_counts)) == (nodes, edges)
+    assert len(graph._structure.edge_counts) == (11 if "relation" in options else 1)
 
 
 def write_ogb(files):
@@ -97,7 +97,7 @@ def test_an_ogb_folder():
     assert edges_of(data) == [(0, 1), (1, 0)]
     np.testing.assert_allclose(data.nodes["x"], [[1, 2], [3, 4], [5, 0.6]])
     assert (data.nodes["y"].tolist(), data.nodes["time"].tolist()) == ([1, -1, 0], [1, 2, 0])
-    assert data.graph._node_arrays[0]["times"].tolist() == [2001, 2002, 2003]
+    assert data.graph._structure.node_arrays[0]["times"].tolist() == [2001, 2002, 2003]
 
 
 def test_a_typed_ogb_folder():

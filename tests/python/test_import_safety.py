@@ -46,7 +46,7 @@ def test_an_import_killed_while_it_writes_leaves_the_dataset_whole():
     result = run_python(
         """
         import os, signal, khop
-        khop._storage.write_tensor = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        khop._data.storage.write_tensor = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         khop.import_tables("data", "other.csv")
         """
     )

@@ -60,7 +60,7 @@ def test_a_few_nodes_read_only_their_neighbourhood():
     table = khop.Features(torch.randn(300, 6), "cpu")
     graph = khop.Graph.from_edges(torch.stack([torch.arange(1, 300), torch.arange(299)]))
     khop.infer(nn.GraphSAGE(6, 8, 3, 2), khop.Dataset(graph, {"x": table}), [100])
-    assert 0 < table._hits.sum() < 10
+    assert 0 < table._tiers.hits.sum() < 10
 
 
 @pytest.mark.parametrize("make", [nn.RGCN, partial(nn.RGAT, heads=2)])

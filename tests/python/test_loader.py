@@ -184,6 +184,9 @@ def test_timings_name_the_slowest_stage_and_part_waiting_from_work(num_workers, 
     def spend(seconds):
         now[0] += seconds
 
+    for name in ("sample", "gather"):  # a worker times these calls; the engine's threads do not
+        call = getattr(khop._C, name)
+        monkeypatch.setattr(khop._C, name, lambda *given, call=call: spend(1) or call(*given))
     batches = loader(transform=lambda batch: spend(100), num_workers=num_workers)
     assert (batches.timings.slowest, str(batches.timings)) == (None, "no batches yet")
     for _ in range(2):

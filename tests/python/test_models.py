@@ -34,7 +34,7 @@ def test_graphsage_matches_plain_torch_in_value_and_gradient(form):
     grads = [torch.autograd.grad(y.square().mean(), [*model.parameters()]) for y in (ours, plain)]
     torch.testing.assert_close(ours, plain, atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(*grads, atol=1e-5, rtol=1e-3)
-    assert bool(batch.nodes._gathered) == (form == "gathered")
+    assert isinstance(batch.nodes.lazily("x"), torch.Tensor) == (form == "gathered")
 
 
 def test_a_model_deeper_than_its_batch_is_refused():

@@ -165,7 +165,7 @@ def test_every_operator_matches_plain_torch_in_every_dtype(kernel_device, dtype)
 @pytest.mark.parametrize("name", list(operator_cases(None, (None, None))))
 def test_every_operator_compiles_whole_and_runs_under_autocast(device, name):
     pairs, graph = uneven_graph(device)
-    ours, plain, shapes = operator_cases(graph._block, pairs)[name]
+    ours, plain, shapes = operator_cases(graph._structure.block, pairs)[name]
     assert_matches(torch.compile(ours, fullgraph=True, backend="aot_eager"), plain, shapes, device)
     inputs = [torch.rand(shape, device=device, requires_grad=True) for shape in shapes]
     with torch.autocast(device.type, torch.bfloat16):

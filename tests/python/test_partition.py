@@ -9,8 +9,9 @@ import scipy.sparse
 import torch
 
 import khop
+from khop._data.partitions import store
 from khop.cli import main
-from khop.distributed import _store, partition
+from khop.distributed import partition
 from support import edges
 
 WRITES = ("author", "writes", "paper")
@@ -18,8 +19,8 @@ WRITES = ("author", "writes", "paper")
 
 def stored(folder, name, part=0):
     """One of a part's node arrays, by type."""
-    contents = _store.read_part(folder, _store.read_index(folder), part)
-    return [arrays[name] for arrays in contents.graph._node_arrays]
+    contents = store.read_part(folder, store.read_index(folder), part)
+    return [arrays[name] for arrays in contents.graph._structure.node_arrays]
 
 
 def cached(folder, part):

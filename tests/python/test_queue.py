@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import khop
-from khop import _gpu, _queue
+from khop._base import devices
 
 FORK = multiprocessing.get_context("fork")
 
@@ -76,7 +76,7 @@ def test_a_kept_record_neither_blocks_later_ones_nor_dies_with_the_queue():
 
 
 def test_a_consumer_that_holds_everything_is_told_so(monkeypatch):
-    monkeypatch.setattr(_queue, "DEADLOCK_SECONDS", 0.2)
+    monkeypatch.setattr("khop._base.queue.DEADLOCK_SECONDS", 0.2)
     queue = khop.SampleQueue(20_000)
     producer = start(produce, queue, range(3))
     kept = [queue.get(), queue.get()]
@@ -214,7 +214,7 @@ def test_a_description_that_does_not_fit_its_bytes_is_refused(dtype, shape):
         queue.get()
 
 
-@pytest.mark.skipif(not _gpu.problem(), reason="there is a GPU")
+@pytest.mark.skipif(not devices.problem(), reason="there is a GPU")
 def test_only_the_consumer_of_a_pinned_queue_needs_a_gpu():
     queue = khop.SampleQueue("1MB", pin_memory=True)
     queue.put(filled(3))
@@ -223,7 +223,7 @@ def test_only_the_consumer_of_a_pinned_queue_needs_a_gpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(bool(_gpu.problem()), reason=_gpu.problem())
+@pytest.mark.skipif(bool(devices.problem()), reason=devices.problem())
 def test_a_pinned_queue_gives_pinned_tensors():
     queue = khop.SampleQueue("1MB", pin_memory=True)
     queue.put(filled(3))

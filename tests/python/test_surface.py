@@ -13,7 +13,7 @@ import typer.main
 import khop
 import khop.dgl
 import khop.pyg
-from khop._options import Options
+from khop._sampling.options import Options
 from khop._training.settings import Settings
 from khop.cli._app import app
 

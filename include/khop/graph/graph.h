@@ -57,8 +57,10 @@ class Graph {
   const std::vector<NodeType>& types() const { return types_; }
   const std::vector<Relation>& relations() const { return relations_; }
 
-  // Where the edges with these ids sit, sorted and without repeats. The first call on a relation
-  // with edge ids builds an index of 8 bytes an edge.
+  // Each edge's position, by id; empty where the two are equal. The first call on a relation with
+  // edge ids builds this index, of 8 bytes an edge.
+  Array<Offset> positions_by_id(const Context& context, int relation) const;
+  // Where the edges with these ids sit, sorted and without repeats.
   Array<Offset> positions_of(const Context& context, int relation, const Array<Offset>& ids) const;
 
  private:

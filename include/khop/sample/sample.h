@@ -22,6 +22,7 @@ struct SampleOptions {
   bool latest = false;
   std::optional<Time> window = {};
 
+  bool operator==(const SampleOptions&) const = default;
   Offset hops() const { return fanouts.empty() ? 0 : std::ssize(fanouts.front()); }
   bool has_roots() const { return disjoint || timed; }
 };

@@ -7,14 +7,13 @@ import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._convert import as_bytes, as_flag, as_path
-from khop._dataset import Dataset, as_dataset
-from khop._engine import C
-from khop._graph import Graph
+from khop._base.arguments import as_bytes, as_flag, as_path
+from khop._base.engine import C
+from khop._data import Dataset, PartitionedDataset, as_dataset
+from khop._graph import Graph, structure_of
 from khop._inference.partitioned import PartitionedRun
 from khop._inference.run import Run
-from khop._options import node_seeds
-from khop.distributed._dataset import PartitionedDataset
+from khop._sampling import node_seeds
 from khop.nn._stack import Stack
 
 
@@ -52,7 +51,9 @@ def infer(
         )
     data = as_dataset(data)
     depth = model._depth - as_flag(embeddings, "embeddings")
-    asked = None if nodes is None else node_seeds(data.graph, nodes, None, "nodes").ids
+    asked = (
+        None if nodes is None else node_seeds(structure_of(data.graph), nodes, None, "nodes").ids
+    )
     spill = None if spill is None else as_path(spill, "spill")
     modes = {module: module.training for module in model.modules()}
     console = Console(stderr=True)

@@ -1,17 +1,13 @@
 """Inference on partitions: each rank computes its share of its partition's nodes, keeps those rows,
 and fetches the rest from the ranks that keep them."""
 
-from typing import Any
-
 import torch
 
-from khop._columns import RemoteColumn
-from khop._engine import CPU, C
+from khop._base.engine import CPU, C
+from khop._data import PartitionedDataset, Table, gather_nodes, table_of
+from khop._graph import structure_of
 from khop._inference.run import Ids, Run
-from khop._options import Options
-from khop._sample import Sample
-from khop.distributed._batches import give_degrees, on_device
-from khop.distributed._dataset import PartitionedDataset, gather_nodes
+from khop._sampling import Options, Sample, draw_across
 
 _PIECE_BYTES = 1 << 26
 
@@ -19,10 +15,10 @@ _PIECE_BYTES = 1 << 26
 class PartitionedRun(Run):
     def prepare(self) -> None:
         assert isinstance(self.data, PartitionedDataset)
-        self.link = self.data._shared_connection
+        self.link = self.data.shared_connection
         self.graph, channel = self.data.graph, self.link.channel
         self.network = self.link.network(list(range(channel.ranks)))
-        firsts, sizes = torch.tensor([(r.start, len(r)) for r in self.data._servers]).int().T
+        firsts, sizes = torch.tensor([(r.start, len(r)) for r in self.data.servers]).int().T
         self.keepers = [
             firsts[owners] + torch.arange(len(owners), dtype=torch.int32) % sizes[owners]
             for owners in self.link.owners
@@ -35,30 +31,27 @@ class PartitionedRun(Run):
         return [self.own] * (depth + 1)
 
     def edge_arrays(self) -> list[list[dict[str, torch.Tensor]]]:
-        return [part.graph._edge_arrays for part in self.link.parts.values()]
+        return [part.structure.edge_arrays for part in self.link.parts.values()]
 
     def goes_on(self, wanted: bool) -> bool:
         return self.link.channel.any(wanted, "the other ranks to go on with inference")
 
     def one_hop(self, seeds: Ids, fanouts: list[int]) -> Sample:
-        options, start = (
-            Options().native(self.graph, fanouts, self.time is not None),
-            C.Seeds(seeds),
-        )
+        graph, start = structure_of(self.graph), C.Seeds(seeds)
+        options = Options().native(graph, fanouts, self.time is not None)
         if self.time is not None:
             start.times = torch.full([sum(map(len, seeds))], self.time)
-        drawn = self.link.graph.sample(options, start)
-        sample = Sample(self.graph, options, start, on_device(drawn, self.device))
-        give_degrees(sample, self.link.graph.eligible_degrees(options, start, drawn))
-        return sample
+        return Sample(draw_across(self.link.graph, graph, options, start)[0]).to(self.device)
 
-    def fetch(self, t: int, table: Any, ids: torch.Tensor) -> torch.Tensor:
-        if isinstance(table, RemoteColumn):
-            return self.link.node_rows(t, [table.name], ids)[0]
+    def fetch(self, t: int, table: Table, ids: torch.Tensor) -> torch.Tensor:
+        if not table.is_local:
+            return self.link.node_rows(t, ["x"], ids)[0]
         held = {self.link.channel.rank: (self.rows[t], [table])}
         return gather_nodes(self.network, self.keepers[t], held, ids)[0]
 
-    def input_rows(self, t: int, table: Any, stored: Ids | None, ids: torch.Tensor) -> Any:
+    def input_rows(
+        self, t: int, table: Table, stored: Ids | None, ids: torch.Tensor
+    ) -> torch.Tensor:
         return self.fetch(t, table, ids.to(CPU)).to(self.device)
 
     def result(
@@ -68,6 +61,6 @@ class PartitionedRun(Run):
         out, first = self.new_table(len(ids), table), 0
         step = _PIECE_BYTES // max(table.shape[1:].numel() * table.itemsize, 1) + 1
         while self.goes_on(first < len(ids)):
-            out[first : first + step] = self.fetch(t, table, ids[first : first + step])
+            out[first : first + step] = self.fetch(t, table_of(table), ids[first : first + step])
             first += step
         return out

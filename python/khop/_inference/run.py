@@ -9,23 +9,21 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from rich.progress import Progress
 
-from khop._columns import Column, RemoteColumn, Rows
-from khop._convert import as_int
-from khop._dataset import Dataset
-from khop._engine import CPU
-from khop._features import Features
-from khop._options import NO_IDS
-from khop._sample import Sample, sample
-from khop.nn._linear import gathered
+from khop._base.arguments import as_int
+from khop._base.engine import CPU
+from khop._data import Dataset, Features, Rows, Table, as_table, contents_of, gathered, table_of
+from khop._graph import structure_of
+from khop._sampling import NO_IDS, Sample, hops_of, sample
 from khop.nn._stack import Stack
 
 Ids = list[torch.Tensor]  # by node type
-Tables = list[Column | None]
+Layers = list[Table | None]  # the rows between two layers, by node type
 
 _BYTES_PER_EDGE = 128  # a sample's own, with the layers' per-edge numbers
 _ROW_COPIES = 3  # how many rows of the widest kind a layer may hold for each edge or node
@@ -34,11 +32,21 @@ _PROBE_NODES = 16  # a first piece this small shows how wide the rows are
 
 class Run:
     def __init__(
-        self, model: Stack, data: Dataset, time: int | None, budget: int, spill: Any, bar: Progress
+        self,
+        model: Stack,
+        data: Dataset,
+        time: int | None,
+        budget: int,
+        spill: Path | None,
+        bar: Progress,
     ) -> None:
         self.model, self.data, self.budget, self.spill, self.bar = model, data, budget, spill, bar
         self.time = None if time is None else as_int(time, "time", least=-(2**63))
-        self.types = data.graph._schema.types
+        self.schema, self.counts = (
+            structure_of(data.graph).schema,
+            structure_of(data.graph).node_counts,
+        )
+        self.types = self.schema.types
         self.device = next(model.parameters(), torch.empty(0)).device
         self.held: dict[int, int] = {}  # the tables in memory: bytes by address
         self.prepare()
@@ -52,7 +60,7 @@ class Run:
 
     def edge_arrays(self) -> list[list[dict[str, torch.Tensor]]]:
         """Those of each graph that holds some of the lists."""
-        return [self.graph._edge_arrays]
+        return [structure_of(self.graph).edge_arrays]
 
     def goes_on(self, wanted: bool) -> bool:
         return wanted
@@ -72,14 +80,14 @@ class Run:
 
     def all_layers(self, depth: int, asked: Ids | None) -> list[torch.Tensor | None]:
         needed = self.needed(depth, asked)
-        tables: list[Any] = [columns.get("x") for columns in self.data._node_columns]
+        tables: Layers = [columns.get("x") for columns in contents_of(self.data).nodes]
         stored = None  # which nodes the tables hold, if not all
         if self.model._encodes or depth == 0:
             tables, stored = self.layer("inputs", tables, None, needed[0], None), needed[0]
         for step, nodes in enumerate(needed[1:]):
             tables = self.layer(f"layer {step + 1}/{depth}", tables, stored, nodes, step)
             stored = nodes
-        return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(tables)]
+        return [x and self.result(t, x.host_rows(), stored, asked) for t, x in enumerate(tables)]
 
     def result(
         self, t: int, table: torch.Tensor, stored: Ids | None, asked: Ids | None
@@ -88,12 +96,13 @@ class Run:
             return table
         return table[torch.searchsorted(stored[t], asked[t])]
 
-    def input_rows(self, t: int, table: Any, stored: Ids | None, ids: torch.Tensor) -> Any:
+    def input_rows(
+        self, t: int, table: Table, stored: Ids | None, ids: torch.Tensor
+    ) -> torch.Tensor | Rows:
         if stored is not None:
             ids = torch.searchsorted(stored[t].to(self.device), ids)
-        on_host = isinstance(table, torch.Tensor) and table.is_cpu and table.layout == torch.strided
-        if self.device != CPU and on_host:
-            table = Features(table.detach(), self.device, host="staged")
+        if self.device != CPU and (rows := table.movable_rows()) is not None:
+            table = as_table(Features(rows, self.device, dtype=table.dtype, host="staged"), "x")
         return Rows(table, ids)
 
     def one_hop(self, seeds: Ids, fanouts: list[int]) -> Sample:
@@ -108,7 +117,7 @@ class Run:
     def with_neighbours(self, nodes: Ids) -> Ids:
         reached = list(nodes)
         for _, _, seeds in self.pieces(nodes, lambda: _BYTES_PER_EDGE, with_edges=True):
-            found = self.one_hop(seeds, [-1])._node_ids
+            found = hops_of(self.one_hop(seeds, [-1])).node_ids
             reached = [
                 torch.cat([a, b.cpu()]).unique() for a, b in zip(reached, found, strict=True)
             ]
@@ -118,11 +127,11 @@ class Run:
         self, nodes: Ids | None, cost: Callable[[], int], with_edges: bool
     ) -> Iterator[tuple[int, int, Ids]]:
         """A node type, a first row and seeds, of a size that a quarter of the budget holds."""
-        for t, count in enumerate(self.graph._node_counts):
+        for t, count in enumerate(self.counts):
             ids = torch.arange(count) if nodes is None else nodes[t]
             sizes = torch.ones_like(ids)
             for groups in self.edge_arrays() if with_edges else ():
-                for arrays, ends in zip(groups, self.graph._schema.endpoints, strict=True):
+                for arrays, ends in zip(groups, self.schema.endpoints, strict=True):
                     if ends[1] == t:
                         sizes += arrays["indptr"][ids + 1] - arrays["indptr"][ids]
             totals, first = sizes.cumsum_(0), 0
@@ -137,21 +146,24 @@ class Run:
                     break
 
     def layer(
-        self, name: str, tables: Tables, stored: Ids | None, nodes: Ids | None, step: int | None
-    ) -> Tables:
+        self, name: str, tables: Layers, stored: Ids | None, nodes: Ids | None, step: int | None
+    ) -> Layers:
         """The tables after one step, or after the model's encoding if `step` is None."""
-        counts = self.graph._node_counts if nodes is None else [*map(len, nodes)]
+        counts = self.counts if nodes is None else [*map(len, nodes)]
         task = self.bar.add_task(name, total=sum(counts))
-        outputs: list[torch.Tensor | None] = [None] * len(tables)
+        outputs: Layers = [None] * len(tables)
 
         def cost() -> int:
-            return _BYTES_PER_EDGE + _ROW_COPIES * max(map(_row_bytes, [*tables, *outputs]))
+            widths = [table.row_bytes() for table in (*tables, *outputs) if table]
+            return _BYTES_PER_EDGE + _ROW_COPIES * max(widths, default=0)
 
         for t, first, seeds in self.pieces(nodes, cost, with_edges=step is not None):
             drawn = self.one_hop(seeds, [] if step is None else [-1])
             x = self.as_given(
                 [
-                    None if table is None else self.input_rows(u, table, stored, drawn._node_ids[u])
+                    None
+                    if table is None
+                    else self.input_rows(u, table, stored, hops_of(drawn).node_ids[u])
                     for u, table in enumerate(tables)
                 ]
             )
@@ -161,13 +173,12 @@ class Run:
                 out = self.model._step(step, drawn.blocks[0], x)
             rows = gathered(out.get(self.types.keys[t]) if self.types.typed else out)
             if rows is not None:
-                table = outputs[t]
-                table = outputs[t] = self.new_table(counts[t], rows) if table is None else table
-                table[first : first + len(rows)] = rows.to_dense()
+                table = outputs[t] = outputs[t] or table_of(self.new_table(counts[t], rows))
+                table.host_rows()[first : first + len(rows)] = rows.to_dense()
             self.bar.advance(task, len(seeds[t]))
-        kept = {table.data_ptr() for table in outputs if table is not None}
+        kept = {table.host_rows().data_ptr() for table in outputs if table}
         self.held = {address: size for address, size in self.held.items() if address in kept}
-        return list(outputs)
+        return outputs
 
     def new_table(self, count: int, like: torch.Tensor) -> torch.Tensor:
         shape = (count, *like.shape[1:])
@@ -181,12 +192,3 @@ class Run:
                 file.fileno(), 0, size
             )  # a full disk is an error here, not a crash later
             return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=like.dtype).view(shape)
-
-
-def _row_bytes(table: Column | None) -> int:
-    if table is None:
-        return 0
-    table = table.local_rows if isinstance(table, RemoteColumn) else table
-    if isinstance(table, torch.Tensor) and table.layout == torch.sparse_csr:
-        return 24 * len(table.values()) // max(len(table), 1)
-    return table.shape[1:].numel() * max(table.dtype.itemsize, 4)

@@ -1,15 +1,19 @@
 """A sample with the dataset's columns."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from khop._columns import Column, Rows, take
-from khop._dataset import Dataset
-from khop._engine import C
-from khop._sample import Sample
-from khop._schema import Axis
+from khop._base.sharing import TensorMap, map_tensors
+from khop._data import Rows, gathered
+from khop._graph import Axis, ByRelation
+from khop._sampling import Hops, Sample
+
+B = TypeVar("B", bound="Batch")
+LazyRows = torch.Tensor | Rows
 
 
 class Columns(Mapping[str, Any]):
@@ -18,54 +22,74 @@ class Columns(Mapping[str, Any]):
     For a typed graph a value is a dict over the node types or relations that have the column.
     """
 
-    def __init__(
-        self, axis: Axis[Any], tables: list[dict[str, Column]], ids: list[torch.Tensor]
-    ) -> None:
-        self._axis, self._tables, self._ids = axis, tables, ids
-        self._gathered: dict[tuple[int, str], torch.Tensor] = {}
-        self._values: dict[str, Any] = {}
+    def __init__(self, axis: Axis[Any], groups: list[dict[str, LazyRows]]) -> None:
+        self._axis, self.groups = axis, groups  # by node type or relation, and then by name
+        self._values: dict[str, object] = {}  # what users have read or set
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._values:
-            owners = [index for index, tables in enumerate(self._tables) if name in tables]
-            if not owners:
+            if not [self.of(owner, name) for owner, g in enumerate(self.groups) if name in g]:
                 raise KeyError(name)
-            rows = {self._axis.keys[owner]: self._gather(owner, name) for owner in owners}
-            self._values[name] = rows if self._axis.typed else self._gather(0, name)
+            self._values[name] = self.lazily(name)
         return self._values[name]
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         self._values[name] = value
 
     def __contains__(self, name: object) -> bool:
-        return name in self._values or any(name in tables for tables in self._tables)
+        return name in self._values or any(name in group for group in self.groups)
 
     def __iter__(self) -> Iterator[str]:
-        stored = (name for tables in self._tables for name in tables)
-        return iter(dict.fromkeys([*stored, *self._values]))
+        return iter(dict.fromkeys(itertools.chain(*self.groups, self._values)))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def _gather(self, owner: int, name: str) -> torch.Tensor:
-        if (owner, name) not in self._gathered:
-            self._gathered[owner, name] = take(Rows(self._tables[owner][name], self._ids[owner]))
-        return self._gathered[owner, name]
+    def of(self, owner: int, name: str) -> torch.Tensor:
+        """The dataset's rows for one node type or relation."""
+        rows = self.groups[owner][name] = gathered(self.groups[owner][name])
+        return rows
 
-    def _lazily(self, name: str) -> Any:
+    def lazily(self, name: str) -> Any:
         """As `self[name]`, but with `Rows` in place of what is not gathered yet."""
         if name in self._values:
             return self._values[name]
-        rows = {
-            key: self._gathered.get((owner, name), Rows(tables[name], self._ids[owner]))
-            for owner, (key, tables) in enumerate(zip(self._axis.keys, self._tables, strict=True))
-            if name in tables
-        }
-        return rows if self._axis.typed else rows.get("")
+        rows = {k: g[name] for k, g in zip(self._axis.keys, self.groups, strict=True) if name in g}
+        return rows if self._axis.typed else self.groups[0].get(name)
+
+    def detach_from_dataset(self) -> None:
+        """Gathers whatever can still be gathered."""
+        for group in self.groups:
+            for name, rows in group.items():
+                group[name] = rows.table.to_keep(rows.ids) if isinstance(rows, Rows) else rows
+
+    def __getstate__(self) -> dict[str, object]:
+        self.detach_from_dataset()
+        return vars(self)
+
+    def map_tensors(self, function: TensorMap) -> "Columns":
+        twin = object.__new__(Columns)
+        vars(twin).update(map_tensors(vars(self), function))
+        return twin
+
+
+class Step(NamedTuple):
+    """Which of a loader's inputs a batch holds. The lists go by node type or by target relation."""
+
+    keys: Sequence[object]
+    input_ids: list[torch.Tensor]
+    padding: bool  # whether the batch is a repeat that only evens out the ranks' steps
+    link_pairs: list[torch.Tensor]
+    targets_of_negatives: list[torch.Tensor]
+
+    def map_tensors(self, function: TensorMap) -> "Step":
+        return Step(*map_tensors(tuple(self), function))
 
 
 class Batch(Sample):
     """A `Sample` with the dataset's columns. `batch.x` is short for `batch.nodes["x"]`.
+
+    Pickling or pinning it first gathers the columns that have not been read yet.
 
     Attributes:
         nodes: The node columns, with a row for each of `n_id`.
@@ -73,24 +97,35 @@ class Batch(Sample):
         input_id: Where the batch's seeds stand among those that the loader was given.
     """
 
-    def __init__(
-        self, data: Dataset, options: C.SampleOptions, plan: C.BatchPlan, drawn: C.Sample
-    ) -> None:
-        super().__init__(data.graph, options, plan.seeds, drawn)
-        self._input_ids, self._padding = plan.input_ids, plan.padding
-        self.input_id: Any = self._by_input(self._input_ids)
-        self.nodes = Columns(self._schema.types, data._node_columns, self._node_ids)
-        self.edges = Columns(self._schema.relations, data._edge_columns, self._edge_ids)
+    def __init__(self, hops: Hops, step: Step, nodes: Columns, edges: Columns) -> None:
+        super().__init__(hops)
+        self._step = step
+        self.input_id = self._by_input(step.input_ids)
+        self.nodes, self.edges = nodes, edges
+        for name, value in hops.extras.items():
+            if hasattr(type(self), name) or name in (*vars(self), *nodes, *edges):
+                raise ValueError(f"sampler set the attribute {name!r}, which a batch has already")
+            vars(self)[name] = value
 
     @property
-    def seed_mask(self) -> Any:
+    def seed_mask(self) -> torch.Tensor | dict[Any, torch.Tensor]:
         """A flag for each of `input_id`: false in a repeat that evens out the ranks' steps."""
-        return self._by_input(
-            [torch.full_like(ids, not self._padding, dtype=torch.bool) for ids in self._input_ids]
-        )
+        ids, real = self._step.input_ids, not self._step.padding
+        return self._by_input([torch.full_like(part, real, dtype=torch.bool) for part in ids])
 
-    def _by_input(self, values: list[torch.Tensor]) -> Any:
-        return self._schema.types.pack(values)
+    def pin_memory(self: B) -> B:
+        """A copy in page-locked memory, from which `to(device, non_blocking=True)` never waits."""
+        self.nodes.detach_from_dataset()
+        self.edges.detach_from_dataset()
+        return super().pin_memory()
+
+    def _by_input(self, values: list[torch.Tensor]) -> torch.Tensor | dict[Any, torch.Tensor]:
+        typed = self._hops.schema.typed
+        return dict(zip(self._step.keys, values, strict=True)) if typed else values[0]
+
+    def _shapes(self) -> dict[str, object]:
+        columns = {name: part.lazily(name) for part in (self.edges, self.nodes) for name in part}
+        return {**super()._shapes(), **{n: v for n, v in columns.items() if n not in vars(self)}}
 
     def __getattr__(self, name: str) -> Any:
         for columns in map(self.__dict__.get, ("nodes", "edges")):
@@ -98,9 +133,43 @@ class Batch(Sample):
                 return columns[name]
         raise AttributeError(f"the batch has no field or column {name!r}")
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         # `batch.x = ...` must reach models too, which read `batch.nodes`.
         if "nodes" in self.__dict__ and name in self.nodes and name not in self.__dict__:
             self.nodes[name] = value
         else:
             super().__setattr__(name, value)
+
+
+class LinkBatch(Batch):
+    """A `Batch` whose seeds are the ends of its pairs, and whose `input_id` counts targets.
+
+    For a typed graph, `input_id` and the fields below are dicts by target relation.
+    """
+
+    @cached_property
+    def pairs(self) -> ByRelation[torch.Tensor]:
+        """Sources and destinations as rows of `n_id`: the targets, then their negatives."""
+        return self._by_input(self._step.link_pairs)
+
+    @cached_property
+    def labels(self) -> ByRelation[torch.Tensor]:
+        """For each pair, 1.0 if it is a target and 0.0 if it is a negative."""
+        parts = zip(self._step.link_pairs, self._step.input_ids, strict=True)
+        return self._by_input(
+            [(torch.arange(p.shape[1], device=p.device) < len(ids)).float() for p, ids in parts]
+        )
+
+    @cached_property
+    def triplets(self) -> ByRelation[torch.Tensor]:
+        """For each negative, the rows of its source, its target's destination and its own."""
+        step = self._step
+        parts = zip(step.link_pairs, step.targets_of_negatives, step.input_ids, strict=True)
+        return self._by_input([torch.cat([p[:, t], p[1:, len(ids) :]]) for p, t, ids in parts])
+
+    def _shapes(self) -> dict[str, object]:
+        return {**super()._shapes(), "pairs": self.pairs}
+
+
+def step_of(batch: Batch) -> Step:
+    return batch._step  # noqa: SLF001 (the one way into a Batch)

@@ -1,15 +1,15 @@
 """Batches of seed nodes."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
-import torch
-
-from khop._dataset import Dataset
-from khop._engine import C
-from khop._graph import Graph
-from khop._loader.base import Loader
-from khop._options import node_seeds
+from khop._base.arguments import ArrayLike
+from khop._base.devices import Device
+from khop._data import Dataset, as_dataset
+from khop._graph import ByType, Graph, structure_of
+from khop._loader.base import Loader, sampler_of
+from khop._loader.plans import NodePlan
+from khop._loader.recipe import Recipe, Transform
+from khop._sampling import Fanouts, Sampler, node_seeds
 
 
 class NodeLoader(Loader):
@@ -20,6 +20,7 @@ class NodeLoader(Loader):
         seeds: Node ids or a boolean mask; for a typed graph, a dict of them by node type.
         fanouts: As in `khop.sample`.
         batch_size: Seeds per batch, over all node types.
+        sampler: A `khop.Sampler` of your own, in place of `fanouts` and their options.
         shuffle: Put the seeds in a new order each epoch.
         drop_last: Leave out a last batch that is not full.
         random_seed: Fixes every epoch. None takes one from torch's generator.
@@ -39,43 +40,27 @@ class NodeLoader(Loader):
     def __init__(
         self,
         data: Dataset | Graph,
-        seeds: Any,
-        fanouts: Any,
+        seeds: ByType[ArrayLike],
+        fanouts: Fanouts | None = None,
         *,
         batch_size: int,
+        sampler: Sampler | None = None,
         shuffle: bool = False,
         drop_last: bool = False,
         random_seed: int | None = None,
-        device: Any = None,
+        device: Device | None = None,
         fetch: Iterable[str] | None = None,
         distributed: bool = False,
-        transform: Callable[[Any], Any] | None = None,
+        transform: Transform | None = None,
         num_workers: int = 0,
-        seed_time: Any = None,
-        **sample_options: Any,
+        seed_time: ByType[ArrayLike] | None = None,
+        **sample_options: object,
     ) -> None:
-        super().__init__(
-            data,
-            fanouts,
-            timed=seed_time is not None,
-            batch_size=batch_size,
-            shuffle=shuffle,
-            drop_last=drop_last,
-            random_seed=random_seed,
-            device=device,
-            fetch=fetch,
-            distributed=distributed,
-            transform=transform,
-            num_workers=num_workers,
-            sample_options=sample_options,
-        )
-        self._seeds = node_seeds(self._data.graph, seeds, seed_time)
-        self._seeds.excluded = self._excluded
-        self._num_items = sum(map(len, self._seeds.ids))
-        self._place()
-
-    def _seed_nodes(self) -> list[torch.Tensor]:
-        return self._seeds.ids
-
-    def _epoch(self, schedule: C.Schedule) -> C.Epoch:
-        return C.node_epoch(schedule, self._seeds)
+        data, timed = as_dataset(data), seed_time is not None
+        graph = structure_of(data.graph)
+        drawing, excluded = sampler_of(self, graph, fanouts, sampler, timed, sample_options)
+        start = node_seeds(graph, seeds, seed_time)
+        start.excluded = excluded
+        making = drawing, batch_size, device, fetch, transform, num_workers
+        recipe = Recipe.checked(data, NodePlan(graph, start), *making)
+        super().__init__(recipe, shuffle, drop_last, random_seed, distributed)

@@ -29,12 +29,14 @@ class Timings:
             f"batches; the slowest stage was {self.slowest} ({stages})"
         )
 
-    def _add(self, seconds: Mapping[str, float]) -> None:
-        for name, more in seconds.items():
-            self.stages[name] = self.stages.get(name, 0.0) + more
 
-    @contextlib.contextmanager
-    def _stage(self, name: str) -> Iterator[None]:
-        start = perf_counter()
-        yield
-        self._add({name: perf_counter() - start})
+def add_seconds(totals: dict[str, float], seconds: Mapping[str, float]) -> None:
+    for name, more in seconds.items():
+        totals[name] = totals.get(name, 0.0) + more
+
+
+@contextlib.contextmanager
+def stage(totals: dict[str, float], name: str) -> Iterator[None]:
+    start = perf_counter()
+    yield
+    add_seconds(totals, {name: perf_counter() - start})

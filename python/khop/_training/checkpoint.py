@@ -10,10 +10,16 @@ import safetensors
 import safetensors.torch
 import torch
 
-from khop._dataset import Dataset
-from khop._forms import COUNT, check, misfit
-from khop._manifest import RELATION_KEY, check_feature
-from khop._storage import VERSION, explaining, has_format, read_description
+from khop._base.forms import COUNT, check, misfit
+from khop._data import (
+    RELATION_KEY,
+    VERSION,
+    Dataset,
+    check_feature,
+    explaining,
+    has_format,
+    read_description,
+)
 from khop._training.inputs import Inputs, describe_inputs, matched_rows, stored_ids
 from khop._training.models import MODELS, Model
 from khop._training.objectives import OBJECTIVES

@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from khop import _gpu, _open
-from khop._convert import as_path
-from khop._dataset import Dataset
-from khop._files import check_replaceable, replacing_folder
+from khop._base import devices
+from khop._base.arguments import as_path
+from khop._base.files import check_replaceable, replacing_folder
+from khop._base.group import Channel
+from khop._data import Dataset, contents_of, open_dataset
 from khop._training import checkpoint, loop, report
 from khop._training.inputs import describe_inputs
 from khop._training.links import LinkTask
@@ -20,7 +21,6 @@ from khop._training.models import Model, Perceptron, model_name
 from khop._training.nodes import NodeTask
 from khop._training.settings import Settings
 from khop._training.together import SavedProgress
-from khop.distributed._group import Channel
 
 _OWN_FILES = (checkpoint.DESCRIPTION, checkpoint.WEIGHTS, report.METRICS, report.PICTURE)
 
@@ -44,7 +44,7 @@ def fit(
         as_path(out, "out"),
         chosen,
         loop.Watcher(),
-        _gpu.usable_device(device),
+        devices.usable_device(device),
     )
 
 
@@ -53,8 +53,8 @@ def train(
 ) -> dict[str, Any]:
     """Trains on all ranks and returns the metrics. Rank 0 writes the run, in one step."""
     check_replaceable(out, "run", checkpoint.is_run)
-    data, channel = _open.open(dataset), Channel()
-    has_labels = any("y" in columns for columns in data._node_columns)
+    data, channel = open_dataset(dataset), Channel()
+    has_labels = any("y" in columns for columns in contents_of(data).nodes)
     kind = settings.task or ("nodes" if has_labels and not settings.relation else "links")
     settings = dataclasses.replace(
         settings, task=kind, model=model_name(settings.model, data.graph)

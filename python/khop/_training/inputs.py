@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from khop._dataset import Dataset
+from khop._data import Dataset, contents_of, gathered
+from khop._graph import structure_of
 from khop._training.task import node_record
-from khop.nn._linear import gathered
 
 Parts = list[dict[str, Any]]  # of a feature row
 Inputs = dict[str, Parts]  # by node type; none for a type whose rows are learned
@@ -16,7 +16,9 @@ Inputs = dict[str, Parts]  # by node type; none for a type whose rows are learne
 
 def describe_inputs(data: Dataset) -> Inputs:
     inputs: Inputs = {}
-    for name, columns in zip(data.graph._schema.types.keys, data._node_columns, strict=True):
+    for name, columns in zip(
+        structure_of(data.graph).schema.types.keys, contents_of(data).nodes, strict=True
+    ):
         x = columns.get("x")
         if x is None:
             inputs[name] = []
@@ -74,8 +76,10 @@ class Preparation:
 
 
 def stored_ids(data: Dataset, t: int) -> torch.Tensor:
-    ids = data._ids[t]
-    return torch.arange(data.graph._node_counts[t]) if ids is None else ids.stored.clone()
+    ids = contents_of(data).ids[t]
+    return (
+        torch.arange(structure_of(data.graph).node_counts[t]) if ids is None else ids.stored.clone()
+    )
 
 
 def matched_rows(

@@ -7,28 +7,38 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from khop._dataset import Dataset
-from khop._graph import Graph
-from khop._loader.link import LinkLoader
-from khop._relations import REVERSE_PREFIX, add_reverse_relations, edges_of, with_relations
-from khop._split import split_links
+from khop._base.group import Channel
+from khop._data import Dataset, contents_of, dataset_of, split_links, table_of
+from khop._graph import (
+    REVERSE_PREFIX,
+    Graph,
+    add_reverse_relations,
+    edges_of,
+    structure_of,
+    with_relations,
+)
+from khop._loader import LinkLoader, step_of
+from khop._sampling import hops_of
 from khop._training.ages import BACKWARDS, edge_ages, newest, timed_options, with_times
 from khop._training.settings import Settings
 from khop._training.task import PARTS, at_epoch
-from khop.distributed._group import Channel
 
 _HELD_OUT = 0.15  # for validation, and again for testing
 
 
 def target_relation(graph: Graph, name: str | None) -> int:
     """`name` is a relation's own, or "source,name,destination"."""
-    keys = graph._schema.relations.keys
+    keys = structure_of(graph).schema.relations.keys
     if name is None:
         found = [key for key in keys if not key[1].startswith(REVERSE_PREFIX)]
     else:
         found = [key for key in keys if name in (key[1], ",".join(key))]
     if len(found) != 1:
-        known = "; ".join(map(",".join, keys)) if graph._schema.typed else "none, as it is plain"
+        known = (
+            "; ".join(map(",".join, keys))
+            if structure_of(graph).schema.typed
+            else "none, as it is plain"
+        )
         raise ValueError(f"--relation must name one relation to predict; the graph has {known}")
     return keys.index(found[0])
 
@@ -36,16 +46,22 @@ def target_relation(graph: Graph, name: str | None) -> int:
 def both_ways(data: Dataset, timed: bool) -> Dataset:
     """The nodes' columns on a graph in which a link's source hears from its destination too."""
     graph, columns = data.graph, {}
-    if graph._schema.typed:
+    if structure_of(graph).schema.typed:
         graph = add_reverse_relations(graph)
-    elif graph._fingerprint(0, reverse=False) != graph._fingerprint(0, reverse=True) or timed:
+    elif (
+        structure_of(graph).fingerprint(0, reverse=False)
+        != structure_of(graph).fingerprint(0, reverse=True)
+        or timed
+    ):
         edges = edges_of(graph, 0)
         twice = edges.select(torch.arange(graph.num_edges).repeat(2))
         twice = twice._replace(pairs=torch.cat([edges.pairs, edges.pairs.flip(0)], dim=1))
-        columns = {BACKWARDS: torch.arange(2).repeat_interleave(graph.num_edges).to(torch.int8)}
-        graph = with_relations(graph, {graph._schema.relations.keys[0]: twice})
-    joined = data._with_graph(graph)
-    joined._edge_columns = [dict(columns) for _ in graph._edge_arrays]
+        columns = {
+            BACKWARDS: table_of(torch.arange(2).repeat_interleave(graph.num_edges).to(torch.int8))
+        }
+        graph = with_relations(graph, {structure_of(graph).schema.relations.keys[0]: twice})
+    edges = [dict(columns) for _ in structure_of(graph).edge_arrays]
+    joined = dataset_of(contents_of(data).with_graph(graph)._replace(edges=edges))
     return with_times(joined) if timed else joined
 
 
@@ -90,8 +106,8 @@ class LinkTask:
             raise ValueError("links have no split column; use --split-by random or time")
         graph, self._channel, self._width = data.graph, channel, settings.hidden
         relation = target_relation(graph, settings.relation)
-        self._key = graph._schema.relations.keys[relation]
-        has_times = "times" in graph._edge_arrays[relation]
+        self._key = structure_of(graph).schema.relations.keys[relation]
+        has_times = "times" in structure_of(graph).edge_arrays[relation]
         self._timed = settings.split_by == "time" or (has_times and settings.split_by is None)
         if self._timed and not has_times:
             raise ValueError("--split-by time needs the edges' times; import with --time")
@@ -99,7 +115,7 @@ class LinkTask:
             data,
             _HELD_OUT,
             _HELD_OUT,
-            relation=self._key if graph._schema.typed else None,
+            relation=self._key if structure_of(graph).schema.typed else None,
             by_time=self._timed,
             random_seed=settings.seed,
         )
@@ -108,9 +124,10 @@ class LinkTask:
         }
         if not (self.sizes["train"] and self.sizes["test"]):
             raise ValueError(f"there are too few links, or too few times, to split: {self.sizes}")
+        seen = [both_ways(part.data, self._timed) for part in parts]
         self._loaders = {
             name: link_loader(
-                both_ways(part.data, self._timed),
+                visible,
                 part.pairs,
                 part.time,
                 settings,
@@ -119,15 +136,15 @@ class LinkTask:
                 device=device,
                 distributed=True,
             )
-            for name, part in zip(PARTS, parts, strict=True)
+            for name, part, visible in zip(PARTS, parts, seen, strict=True)
         }
-        self.graph = self._loaders["test"]._data.graph
+        self.graph = seen[-1].graph
 
     def loader(self, part: str) -> LinkLoader:
         return self._loaders[part]
 
     def _labelled(self, scores: torch.Tensor, batch: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        count = 0 if batch._padding else len(scores)
+        count = 0 if step_of(batch).padding else len(scores)
         return scores[:count], _own(batch.labels, self._key)[:count]
 
     def loss(self, model: Any, batch: Any) -> tuple[torch.Tensor, int]:
@@ -144,15 +161,15 @@ class LinkTask:
 
     def baselines(self) -> dict[str, float]:
         """Rules that look at the destination alone: its number of links, and its latest one."""
-        r = self.graph._schema.relations.keys.index(self._key)
+        r = structure_of(self.graph).schema.relations.keys.index(self._key)
 
         def popularity(batch: Any) -> torch.Tensor:
-            degrees: torch.Tensor = batch._degrees[r].counts(without_loops=False)
+            degrees: torch.Tensor = hops_of(batch).degrees[r].counts(without_loops=False)
             return degrees[_own(batch.pairs, self._key)[1]]
 
         def recency(batch: Any) -> torch.Tensor:
             nodes = len(_own(batch.n_id, self._key[2]))
-            ages = newest(edge_ages(batch, r), batch._pairs[r][1], nodes, math.inf)
+            ages = newest(edge_ages(batch, r), hops_of(batch).pairs[r][1], nodes, math.inf)
             return -ages[_own(batch.pairs, self._key)[1]]
 
         rules = [popularity, recency][: 1 + self._timed]

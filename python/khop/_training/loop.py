@@ -11,12 +11,11 @@ from typing import Any
 
 import torch
 
-from khop._loader.base import Loader
-from khop._loader.batch import Batch
+from khop._base.group import Channel
+from khop._loader import Batch, Loader
 from khop._training.settings import Settings
 from khop._training.task import Task, at_epoch
 from khop._training.together import SavedProgress, Tensors, sum_gradients
-from khop.distributed._group import Channel
 from khop.nn import Adam
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from khop import nn
-from khop._convert import as_choice
-from khop._graph import Graph
-from khop._loader.batch import Batch
+from khop._base.arguments import as_choice
+from khop._graph import Graph, structure_of
+from khop._loader import Batch, step_of
+from khop._sampling import hops_of
 from khop._training.ages import age_features, age_widths
 from khop._training.inputs import Inputs, Preparation, width_of
 from khop._training.settings import Settings
@@ -29,9 +30,9 @@ MODELS = [*_PLAIN, *_TYPED]
 
 
 def model_name(asked: str | None, graph: Graph) -> str:
-    suited = list(_TYPED if graph._schema.typed else _PLAIN)
+    suited = list(_TYPED if structure_of(graph).schema.typed else _PLAIN)
     if asked is not None and as_choice(asked, "--model", MODELS) not in suited:
-        kind = "typed" if graph._schema.typed else "plain"
+        kind = "typed" if structure_of(graph).schema.typed else "plain"
         raise ValueError(f"the graph is {kind}, so --model must be one of {', '.join(suited)}")
     return asked or suited[0]
 
@@ -69,7 +70,11 @@ class Model(Stack):
         self, settings: Settings, task: dict[str, Any], trained: Inputs, found: Inputs, graph: Graph
     ) -> None:
         super().__init__()
-        self._types, hidden, out = graph._schema.types, settings.hidden, task["out_channels"]
+        self._types, hidden, out = (
+            structure_of(graph).schema.types,
+            settings.hidden,
+            task["out_channels"],
+        )
         self._prepare = {t: Preparation(parts, found[t]) for t, parts in trained.items()}
         widths = {t: width_of(parts) for t, parts in trained.items() if parts}
         shape, name = (hidden, out, len(settings.fanouts)), model_name(settings.model, graph)
@@ -136,9 +141,9 @@ class Perceptron(torch.nn.Module):
         )
 
     def forward(self, batch: Batch) -> Any:
-        types = batch._schema.types
+        types = hops_of(batch).schema.types
         t = types.index(self._type, "the task")
-        x, count = types.unpack(batch.nodes._lazily("x"), "x")[t], len(batch._input_ids[t])
+        x, count = types.unpack(batch.nodes.lazily("x"), "x")[t], len(step_of(batch).input_ids[t])
         hidden = self.first.bias.expand(count, -1)
         if x is not None:
             hidden = hidden + linear(self._prepare(first_rows(x, count)), self.first.weight)

@@ -5,18 +5,16 @@ from typing import Any
 
 import torch
 
-from khop._columns import RemoteColumn, host_rows
-from khop._dataset import Dataset
-from khop._inference.api import infer
-from khop._loader.batch import Batch
-from khop._loader.node import NodeLoader
+from khop._base.group import Channel
+from khop._data import Dataset, contents_of, labelled, table_of
+from khop._graph import structure_of
+from khop._inference import infer
+from khop._loader import Batch, NodeLoader, step_of
 from khop._training.ages import timed_options, with_times
 from khop._training.objectives import objective_for
 from khop._training.settings import Settings
 from khop._training.splits import split_nodes
 from khop._training.task import at_epoch, node_record
-from khop.distributed._group import Channel
-from khop.distributed._partition import labelled
 
 
 def node_loader(
@@ -28,15 +26,12 @@ def node_loader(
     **options: Any,
 ) -> NodeLoader:
     """With `times`, each seed sees the latest edges up to its own."""
-    types = data.graph._schema.types
+    types = structure_of(data.graph).schema.types
     if times is not None:
         options |= timed_options(types.only(t, times))
     # Models read "x" from its table, unless that is on other ranks.
-    fetch = {
-        n
-        for _, _, n, c in data._columns()
-        if n == "y" or (n == "x" and isinstance(c, RemoteColumn))
-    }
+    names = [(place.name, table) for place, table in contents_of(data).tables()]
+    fetch = {n for n, table in names if n == "y" or (n == "x" and not table.is_local)}
     options |= {"batch_size": settings.batch_size, "random_seed": settings.seed, "fetch": fetch}
     return NodeLoader(data, types.only(t, seeds), settings.fanouts, **options)
 
@@ -45,24 +40,24 @@ class NodeTask:
     def __init__(
         self, data: Dataset, settings: Settings, device: torch.device, channel: Channel
     ) -> None:
-        self._types = types = data.graph._schema.types
-        found = [t for t, columns in enumerate(data._node_columns) if "y" in columns]
+        self._types = types = structure_of(data.graph).schema.types
+        found = [t for t, columns in enumerate(contents_of(data).nodes) if "y" in columns]
         if not found:
             raise ValueError("the dataset has no labels; import it with --label")
         if len(found) > 1:
             names = [types.keys[t] for t in found]
             raise ValueError(f"the node types {names} all have labels, but a run learns one")
         (self._type,) = found
-        columns, self._times = data._node_columns[self._type], None
+        columns, self._times = contents_of(data).nodes[self._type], None
         if settings.split_by == "time":
-            self._times = data.graph._node_arrays[self._type].get("times")
+            self._times = structure_of(data.graph).node_arrays[self._type].get("times")
             if self._times is None:
                 raise ValueError("--split-by time needs the nodes' times; import with --node-time")
             data = with_times(data) if settings.fanouts else data
-        self._y = y = host_rows(columns["y"])
+        self._y = y = columns["y"].host_rows()
         if y.dim() > 2:
             raise ValueError(f"y has shape {list(y.shape)}, but labels are a vector or a matrix")
-        self._parts = split_nodes(columns, labelled(y), settings, self._times)
+        self._parts = split_nodes(columns, labelled(table_of(y)), settings, self._times)
         names = node_record(data, types.keys[self._type]).get("label", {}).get("classes")
         self.objective = objective_for(y, self._parts["train"], names)
         self.metric = self.objective.metric
@@ -86,7 +81,7 @@ class NodeTask:
 
     def _run(self, model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Outputs and labels; none for a batch that is only padding."""
-        count = 0 if batch._padding else len(self._own(batch.input_id))
+        count = 0 if step_of(batch).padding else len(self._own(batch.input_id))
         return self._own(model(batch))[:count], self._own(batch.y)[:count]
 
     def loss(self, model: Any, batch: Batch) -> tuple[torch.Tensor, int]:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from khop import _gpu, _open
-from khop._convert import as_flag, as_int, as_path
-from khop._inference.api import infer
-from khop._relations import edges_of
+from khop._base import devices
+from khop._base.arguments import as_flag, as_int, as_path
+from khop._data import contents_of, open_dataset
+from khop._graph import edges_of, structure_of
+from khop._inference import infer
 from khop._training import checkpoint
 from khop._training.ages import with_times
 from khop._training.links import both_ways, link_loader, pair_scores
@@ -41,7 +42,7 @@ def predict(
             f"{run} was trained on {trained.dataset}, which is gone; name it with --dataset"
         )
     folder = trained.dataset if dataset is None else as_path(dataset, "dataset")
-    predictor = _Predictor(trained, folder, _gpu.usable_device(device))
+    predictor = _Predictor(trained, folder, devices.usable_device(device))
     links = trained.task["kind"] == "links"
     if not links and (pairs is not None or top_k is not None):
         raise ValueError(f"--pairs and --top-k need a run on links, but {run} learned node labels")
@@ -62,21 +63,23 @@ def _vector_columns(rows: torch.Tensor) -> Table:
 class _Predictor:
     def __init__(self, trained: checkpoint.Checkpoint, path: Path, device: torch.device) -> None:
         self.task, self.settings, self.device = trained.task, trained.settings, device
-        self.given = self.data = _open.open(path)
+        self.given = self.data = open_dataset(path)
         trained.check(self.given, path)
-        self.types = self.given.graph._schema.types
+        self.types = structure_of(self.given.graph).schema.types
         if self.task["kind"] == "links":
             self.key: Any = tuple(self.task["relation"])
-            self.relation = self.given.graph._schema.relations.index(self.key, "the run")
-            self.ends = self.given.graph._schema.endpoints[self.relation]
+            self.relation = structure_of(self.given.graph).schema.relations.index(
+                self.key, "the run"
+            )
+            self.ends = structure_of(self.given.graph).schema.endpoints[self.relation]
             self.data = both_ways(self.given, self.task["timed"])
         elif self.task["timed"]:
             self.data = with_times(self.given)
         self.model = trained.model(self.data, path).to(device)
 
     def ids(self, t: int) -> Any:
-        ids = self.data._ids[t]
-        return np.arange(self.data.graph._node_counts[t]) if ids is None else ids.array
+        ids = contents_of(self.data).ids[t]
+        return np.arange(structure_of(self.data.graph).node_counts[t]) if ids is None else ids.array
 
     def at_times(self, t: int, times: torch.Tensor) -> torch.Tensor:
         loader = node_loader(
@@ -90,7 +93,7 @@ class _Predictor:
             out = self.types.unpack(infer(self.model, self.data, embeddings=embeddings), "out")[t]
         elif embeddings:
             raise ValueError("--embeddings is not offered for node labels that were split by time")
-        elif (times := self.data.graph._node_arrays[t].get("times")) is None:
+        elif (times := structure_of(self.data.graph).node_arrays[t].get("times")) is None:
             raise ValueError("the run was split by time, so the dataset needs --node-time")
         else:
             out = self.at_times(t, times + 1)
@@ -101,7 +104,10 @@ class _Predictor:
 
     def now(self) -> int:
         """Just after the dataset's last event."""
-        groups = [*self.data.graph._node_arrays, *self.data.graph._edge_arrays]
+        groups = [
+            *structure_of(self.data.graph).node_arrays,
+            *structure_of(self.data.graph).edge_arrays,
+        ]
         return 1 + max(int(a["times"].max()) for a in groups if len(a.get("times", ())))
 
     def vectors(self) -> dict[int, torch.Tensor]:
@@ -109,7 +115,7 @@ class _Predictor:
         if not self.task["timed"]:
             out = self.types.unpack(infer(self.model, self.data), "out")
             return {t: out[t] for t in self.ends}
-        counts = self.data.graph._node_counts
+        counts = structure_of(self.data.graph).node_counts
         return {t: self.at_times(t, torch.full([counts[t]], self.now())) for t in set(self.ends)}
 
     def link_embeddings(self) -> Table:
@@ -129,7 +135,7 @@ class _Predictor:
         return {"source": ids[0], "target": ids[1], "score": scores.double().sigmoid().numpy()}
 
     def scores(self, given: Any) -> Table:
-        from khop._tables.pairs import read_pairs  # loads DuckDB
+        from khop._importer.pairs import read_pairs  # loads DuckDB
 
         unit = self.given.metadata.get("import", {}).get("time_unit") or "integer"
         pairs, times = read_pairs(
@@ -137,7 +143,7 @@ class _Predictor:
         )
         if self.task["timed"]:
             times = torch.full_like(pairs[0], self.now()) if times is None else times
-            relations = self.data.graph._schema.relations
+            relations = structure_of(self.data.graph).schema.relations
             asked = [relations.only(relations.keys.index(self.key), v) for v in (pairs, times)]
             loader = link_loader(
                 self.data, asked[0], asked[1], self.settings, negatives=0, device=self.device

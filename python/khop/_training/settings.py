@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from khop._convert import as_choice, as_int, as_number, as_share, as_text
-from khop._options import as_hops
+from khop._base.arguments import as_choice, as_int, as_number, as_share, as_text
+from khop._sampling import as_hops
 
 
 @dataclass(frozen=True)

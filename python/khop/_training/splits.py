@@ -2,13 +2,13 @@
 
 import torch
 
-from khop._columns import Column, host_rows
+from khop._training.objectives import Table
 from khop._training.settings import Settings
 from khop._training.task import PARTS
 
 
 def split_nodes(
-    columns: dict[str, Column],
+    columns: dict[str, Table],
     labelled: torch.Tensor,
     settings: Settings,
     times: torch.Tensor | None = None,
@@ -34,7 +34,7 @@ def split_nodes(
             f"the dataset has no split {settings.split!r}, only {known}; a split is a column of "
             "the node table that holds the words train, val and test"
         )
-    column = host_rows(columns[settings.split if settings.split in known else alike[0]])
+    column = columns[settings.split if settings.split in known else alike[0]].host_rows()
     split = {p: ((column == i) & labelled).nonzero().flatten() for i, p in enumerate(PARTS)}
     for part in ("train", "test"):
         if not len(split[part]):

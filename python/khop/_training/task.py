@@ -4,9 +4,8 @@ from typing import Any, Protocol
 
 import torch
 
-from khop._dataset import Dataset
-from khop._loader.base import Loader
-from khop._loader.batch import Batch
+from khop._data import Dataset
+from khop._loader import Batch, Loader
 
 PARTS = ("train", "validation", "test")
 

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
-from khop.distributed._group import Channel, awaiting
+from khop._base.group import Channel, awaiting
 
 Tensors = dict[str, torch.Tensor]
 

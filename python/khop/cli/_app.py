@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from khop._engine import C
+from khop._base.engine import C
 from khop.cli._doctor import doctor
 from khop.cli._import import import_
 from khop.cli._info import info

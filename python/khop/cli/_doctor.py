@@ -13,8 +13,8 @@ import torch
 import typer
 
 import khop
-from khop import _gpu
-from khop._engine import C
+from khop._base import devices
+from khop._base.engine import C
 
 _PACKAGES = ("torch", "numpy", "scipy", "duckdb", "safetensors", "matplotlib", "typer", "rich")
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
@@ -30,7 +30,7 @@ def doctor() -> None:
         "cpu": partial(_check_device, "cpu"),
         "import": _check_import,
     }
-    for gpu in range(0 if _gpu.problem() else torch.cuda.device_count()):
+    for gpu in range(0 if devices.problem() else torch.cuda.device_count()):
         checks[f"cuda:{gpu}"] = partial(_check_device, f"cuda:{gpu}")
     for name, check in checks.items():
         try:
@@ -56,7 +56,7 @@ def _facts() -> dict[str, str]:
 
 
 def _gpus() -> str:
-    if reason := _gpu.problem():
+    if reason := devices.problem():
         return f"none: {reason}"
     return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
 

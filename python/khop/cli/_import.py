@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from khop._tables.api import import_tables
-from khop._tables.spec import DROPPABLE
+from khop._importer.api import import_tables
+from khop._importer.spec import DROPPABLE
 from khop.cli._summary import contents, describe_contents
 
 

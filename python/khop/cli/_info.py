@@ -11,7 +11,10 @@ import typer
 from rich.filesize import decimal
 
 import khop
-from khop._columns import host_rows, is_sparse
+from khop._base.rows import is_sparse
+from khop._data import contents_of
+from khop._graph import structure_of
+from khop._sampling import hops_of
 from khop._training.settings import Settings
 from khop.cli._summary import contents, describe_contents, relation_name
 
@@ -37,11 +40,11 @@ def info(
 
 
 def _add_structure(graph: khop.Graph, facts: dict[str, Any]) -> None:
-    counts, endpoints = graph._node_counts, graph._schema.endpoints
+    counts, endpoints = structure_of(graph).node_counts, structure_of(graph).schema.endpoints
     touched = [torch.zeros(count, dtype=torch.bool) for count in counts]
     reversed_keys = {tuple(entry["reverse_of"] or ()) for entry in facts["relations"]}
     for entry, arrays, (source, target) in zip(
-        facts["relations"], graph._edge_arrays, endpoints, strict=True
+        facts["relations"], structure_of(graph).edge_arrays, endpoints, strict=True
     ):
         incoming = arrays["indptr"].diff()
         outgoing = torch.bincount(arrays["indices"], minlength=counts[source])
@@ -67,24 +70,29 @@ def _quantiles(degrees: torch.Tensor) -> dict[str, int]:
 def _memory(data: khop.Dataset) -> dict[str, int]:
     """Bytes that are mapped, and an estimate of a default training step from one real sample."""
     graph, settings = data.graph, Settings()
-    labelled = ["y" in columns for columns in data._node_columns]
+    labelled = ["y" in columns for columns in contents_of(data).nodes]
     seeds = [
         torch.arange(0, count, max(count // settings.batch_size, 1))[: settings.batch_size]
         if has_labels or not any(labelled)
         else torch.arange(0)
-        for count, has_labels in zip(graph._node_counts, labelled, strict=True)
+        for count, has_labels in zip(structure_of(graph).node_counts, labelled, strict=True)
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about missing reverse relations, which are listed anyway
-        drawn = khop.sample(graph, graph._schema.types.pack(seeds), settings.fanouts, random_seed=0)
+        drawn = khop.sample(
+            graph, structure_of(graph).schema.types.pack(seeds), settings.fanouts, random_seed=0
+        )
     # A batch holds an id for each node and three for each edge; each thread makes two ahead.
-    step = 8 * (sum(map(len, drawn._node_ids)) + 3 * sum(map(len, drawn._edge_ids)))
+    step = 8 * (sum(map(len, hops_of(drawn).node_ids)) + 3 * sum(map(len, hops_of(drawn).edge_ids)))
     step *= 2 * torch.get_num_threads() + 1
     mapped = 0
     for columns, count, hops in zip(
-        data._node_columns, graph._node_counts, drawn._nodes_per_hop, strict=True
+        contents_of(data).nodes,
+        structure_of(graph).node_counts,
+        hops_of(drawn).nodes_per_hop,
+        strict=True,
     ):
-        for column in map(host_rows, columns.values()):
+        for column in (table.host_rows() for table in columns.values()):
             sparse = is_sparse(column)
             mapped += (
                 column.values().nbytes + 8 * (column._nnz() + count) if sparse else column.nbytes
@@ -94,7 +102,7 @@ def _memory(data: khop.Dataset) -> dict[str, int]:
         # Two weight matrices, each with a gradient, Adam's two moments and the best epoch's copy.
         step += 2 * 5 * 4 * width * settings.hidden
         step += 4 * 4 * sum(hops) * settings.hidden  # activations and their gradients
-        if x is not None and not is_sparse(x):
+        if x is not None and not is_sparse(x.given):
             step += 4 * sum(hops) * width
     return {"graph_bytes": graph.nbytes, "column_bytes": mapped, "training_bytes": step}
 
@@ -126,7 +134,7 @@ def _draw(path: Path, graph: khop.Graph, facts: dict[str, Any]) -> None:
 
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
-    relations = zip(facts["relations"], graph._edge_arrays, strict=True)
+    relations = zip(facts["relations"], structure_of(graph).edge_arrays, strict=True)
     largest = sorted(relations, key=lambda pair: -pair[0]["num_edges"])[:_MOST_PLOTTED]
     for entry, arrays in largest:
         degrees, counts = np.unique(arrays["indptr"].diff().numpy(), return_counts=True)

@@ -5,12 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from khop import _dataset, distributed
-from khop._tables.assignment import read_assignment
+from khop import distributed
+from khop._data import Dataset, contents_of, labelled, open_whole
+from khop._graph import structure_of
+from khop._importer.assignment import read_assignment
 from khop._training.settings import Settings
 from khop._training.splits import split_nodes
 from khop.cli._train import parse_fanouts
-from khop.distributed._partition import METHODS, labelled
+from khop.distributed._partition import METHODS
 
 
 def partition(
@@ -37,7 +39,7 @@ def partition(
     hops = parse_fanouts(fanouts)
     if parts < 1:
         raise ValueError(f"--parts is {parts}, but must be at least 1")
-    data = _dataset.open(dataset)
+    data = open_whole(dataset)
     report = distributed.partition(
         data,
         parts,
@@ -59,15 +61,15 @@ def partition(
     print(f"Balance (largest part over the mean): {balance}")
 
 
-def _train_nodes(data: _dataset.Dataset, split: str) -> Any:
-    if not any("y" in columns for columns in data._node_columns):
+def _train_nodes(data: Dataset, split: str) -> Any:
+    if not any("y" in columns for columns in contents_of(data).nodes):
         raise ValueError("--split needs labels, but the dataset has none; import it with --label")
     settings = Settings(split=split)
-    return data.graph._schema.types.pack(
+    return structure_of(data.graph).schema.types.pack(
         [
             split_nodes(columns, labelled(columns["y"]), settings)["train"]
             if "y" in columns
             else None
-            for columns in data._node_columns
+            for columns in contents_of(data).nodes
         ]
     )

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from khop._tables.output import check_output, write_table
+from khop._base.group import rank
+from khop._importer.output import check_output, write_table
 from khop._training import predict as prediction
 from khop.cli._ranks import joined_ranks
-from khop.distributed._group import rank
 
 
 def predict(

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import torch
 import torch.distributed as dist
 
-from khop._gpu import usable_device
-from khop.distributed import _group
+from khop._base import group
+from khop._base.devices import usable_device
 
 
 @contextlib.contextmanager
@@ -18,9 +18,9 @@ def joined_ranks(device: str) -> Iterator[torch.device]:
     if "WORLD_SIZE" not in os.environ:
         yield usable_device(device)
         return
-    own = _group.init(device)
-    with contextlib.redirect_stdout(io.StringIO()) if _group.rank() else contextlib.nullcontext():
+    own = group.init(device)
+    with contextlib.redirect_stdout(io.StringIO()) if group.rank() else contextlib.nullcontext():
         yield own
-    with _group.awaiting("the other ranks to finish"):
+    with group.awaiting("the other ranks to finish"):
         dist.all_reduce(torch.zeros(1))
     dist.destroy_process_group()

@@ -2,26 +2,27 @@
 
 from typing import Any
 
-from khop._columns import host_rows, is_sparse
-from khop._dataset import Dataset
-from khop._files import dtype_name
-from khop._tables.features import shown
+from khop._base.files import dtype_name
+from khop._base.rows import is_sparse
+from khop._data import Dataset, contents_of
+from khop._graph import structure_of
+from khop._importer.features import shown
 
 
 def contents(data: Dataset) -> dict[str, Any]:
     """The names of a plain graph's one node type and one relation are None."""
-    graph, schema = data.graph, data.graph._schema
+    graph, schema = data.graph, structure_of(data.graph).schema
     noted = {
         tuple(entry["key"]): entry for entry in data.metadata.get("import", {}).get("relations", [])
     }
     types = []
     for name, count, columns in zip(
-        schema.types.keys, graph._node_counts, data._node_columns, strict=True
+        schema.types.keys, structure_of(graph).node_counts, contents_of(data).nodes, strict=True
     ):
         record = data.metadata.get("import", {}).get("nodes", {}).get(name, {})
         label = record.get("label")
         if label:
-            y = host_rows(columns["y"])
+            y = columns["y"].host_rows()
             missing = y.isnan() if y.is_floating_point() else y < 0
             missing = missing.all(dim=1) if y.dim() == 2 else missing
             label = {**label, "labelled": count - int(missing.sum())}
@@ -47,11 +48,11 @@ def contents(data: Dataset) -> dict[str, Any]:
             "undirected": noted.get(key, {}).get("undirected", False),
             "reverse_of": noted.get(key, {}).get("reverse_of"),
         }
-        for key, arrays in zip(schema.relations.keys, graph._edge_arrays, strict=True)
+        for key, arrays in zip(schema.relations.keys, structure_of(graph).edge_arrays, strict=True)
     ]
     return {
-        "num_nodes": sum(graph._node_counts),
-        "num_edges": sum(graph._edge_counts),
+        "num_nodes": sum(structure_of(graph).node_counts),
+        "num_edges": sum(structure_of(graph).edge_counts),
         "node_types": types,
         "relations": relations,
         "time_unit": data.metadata.get("import", {}).get("time_unit"),

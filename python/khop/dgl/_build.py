@@ -5,11 +5,9 @@ from typing import Any
 
 import torch
 
-from khop import _gpu
-from khop._build import MAX_NODES
-from khop._convert import as_choice, as_int, as_int64, as_integers
-from khop._graph import Graph
-from khop._schema import RelationKey, Schema
+from khop._base import devices
+from khop._base.arguments import as_choice, as_int, as_int64, as_integers
+from khop._graph import MAX_NODES, Graph, RelationKey, Schema, structure_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import edge_frame, node_frame
 from khop.dgl._graph import DGLGraph, as_idtype, assemble
@@ -55,7 +53,7 @@ def heterograph(
     tensors = [a for _, arrays in given.values() for a in arrays[:2] if isinstance(a, torch.Tensor)]
     narrow = tensors and all(tensor.dtype == torch.int32 for tensor in tensors)
     idtype = as_idtype((torch.int32 if narrow else torch.int64) if idtype is None else idtype)
-    place = _gpu.usable_device(
+    place = devices.usable_device(
         (tensors[0].device if tensors else "cpu") if device is None else device
     )
     whole = _whole(given, dict(num_nodes_dict or {})).to(place)
@@ -105,7 +103,7 @@ def _coordinates(key: RelationKey, sources: Any, destinations: Any) -> list[torc
 def _expanded(indptr: Any, indices: Any, ids: Any) -> torch.Tensor:
     """Each edge's entry of `indices` and the list that holds it, in order of id."""
     key = ("entry", "in", "list")
-    pairs = Graph.from_csc({key: indptr}, {key: indices})._block[key].edge_index  # type: ignore[index]
+    pairs = structure_of(Graph.from_csc({key: indptr}, {key: indices})).block[key].edge_index  # type: ignore[index]
     if len(ids) == 0:
         return pairs
     ordered, positions = as_int64(ids, "edge_ids", pairs.shape[1], "edges").sort()

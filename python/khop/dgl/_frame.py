@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._columns import Column, Rows, take
-from khop._convert import as_text, is_dense
-from khop._rows import has_contiguous_rows
-from khop._schema import is_key
-from khop._sharing import portable
+from khop._base.arguments import as_text, is_dense
+from khop._base.rows import has_contiguous_rows
+from khop._base.sharing import portable
+from khop._data import table_of
+from khop._graph import is_key
 from khop.dgl._errors import DGLError, not_offered
 
 NID = EID = "_ID"
 Stored = torch.Tensor | Callable[[], torch.Tensor]  # a function computes its field once
 
 
-def rows_of(column: Column, ids: torch.Tensor) -> torch.Tensor:
-    if isinstance(column, torch.Tensor) and not has_contiguous_rows(column):
+def rows_of(column: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    if not has_contiguous_rows(column):
         return column.index_select(0, ids.to(column.device)).to(ids.device)
-    return take(Rows(column, ids))
+    return table_of(column).gather(ids)
 
 
 def _value(stored: Stored) -> torch.Tensor:

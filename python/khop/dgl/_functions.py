@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from khop._graph import bipartite_of
 from khop.dgl._frame import Frame
 from khop.dgl._relation import Relation
 
@@ -70,7 +71,7 @@ def on_nodes(
 
 def by_degree(function: Callable[[NodeBatch], Any], relation: Relation, messages: Fields) -> Fields:
     """Calls a reduce function once for each in-degree but zero. Nodes without messages get zero."""
-    edges = relation.block._adjacency
+    edges = bipartite_of(relation.block).adjacency
     degrees, order = relation.block.in_degrees().sort(stable=True)
     distinct, sizes = degrees.unique_consecutive(return_counts=True)
     done, results = [], []

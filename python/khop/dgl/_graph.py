@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 
-from khop import _gpu
-from khop._block import Block
-from khop._convert import check_mapping
-from khop._graph import Graph
-from khop._schema import RelationKey, is_key
+from khop._base import devices
+from khop._base.arguments import check_mapping
+from khop._graph import Block, Graph, RelationKey, bipartite_of, is_key, structure_of
 from khop.dgl import _functions, _messages
 from khop.dgl._errors import DGLError, absent, not_offered
 from khop.dgl._frame import Frame
@@ -46,7 +44,9 @@ class DGLGraph(Structure):
         return self._graph or {key: relation.block for key, relation in self._relations.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        edges = self._graph or {k: r.block._to(self.device) for k, r in self._relations.items()}
+        edges = self._graph or {
+            k: Block(bipartite_of(r.block).to(self.device)) for k, r in self._relations.items()
+        }
         return assemble, (edges, *self._parts())
 
     def __copy__(self) -> "DGLGraph":
@@ -72,11 +72,14 @@ class DGLGraph(Structure):
 
     def to(self, device: Any, non_blocking: bool = False) -> "DGLGraph":
         """The graph with its fields on `device`."""
-        target = self.device if device is None else _gpu.usable_device(device)
+        target = self.device if device is None else devices.usable_device(device)
         if target == self.device:
             return self
         edges = self._graph.to(target) if self._graph else None
-        blocks = edges or {k: relation.block._to(target) for k, relation in self._relations.items()}
+        blocks = edges or {
+            k: Block(bipartite_of(relation.block).to(target))
+            for k, relation in self._relations.items()
+        }
         return assemble(blocks, *self._parts(lambda frame: frame.to(target)))
 
     def cpu(self) -> "DGLGraph":
@@ -182,7 +185,7 @@ def assemble(
     """A block if there are `destinations`; otherwise `sources` has every node type."""
     graph = object.__new__(DGLGraph)
     graph._graph = edges if isinstance(edges, Graph) else None
-    blocks: Any = edges._block if isinstance(edges, Graph) else edges
+    blocks: Any = structure_of(edges).block if isinstance(edges, Graph) else edges
     graph._fill(blocks, sources, destinations, edge_frames, idtype)
     return graph
 

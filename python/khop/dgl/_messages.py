@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._block import Block
-from khop._convert import as_choice, as_text
+from khop._base.arguments import as_choice, as_text
+from khop._graph import Block
 from khop.dgl import _functions
 from khop.dgl._errors import DGLError
 from khop.dgl._functions import Fields

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._block import Block
-from khop._schema import RelationKey, is_key
+from khop._graph import Block, RelationKey, is_key
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from khop._block import Block
-from khop._convert import as_choice, as_int64, as_tensor
-from khop._schema import RelationKey
+from khop._base.arguments import as_choice, as_int64, as_tensor
+from khop._graph import Block, RelationKey, bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame, TypedData, View
 from khop.dgl._relation import Relation, canonical, of_type
@@ -164,7 +163,7 @@ class Structure:
 
     def out_degrees(self, u: Any = None, etype: Any = None) -> Any:
         relation = self._relation(etype)
-        degrees = relation.block._out_degrees()
+        degrees = bipartite_of(relation.block).out_degrees()
         return self._degrees(degrees, u, "out_degrees", relation.src, "sources")
 
     def _degrees(self, degrees: torch.Tensor, ids: Any, call: str, frame: Frame, of: str) -> Any:

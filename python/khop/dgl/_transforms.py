@@ -6,10 +6,9 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_choice, as_flag, as_names
-from khop._engine import C, context
-from khop._relations import Edges, with_relations
-from khop._schema import RelationKey
+from khop._base.arguments import as_choice, as_flag, as_names
+from khop._base.engine import C, context
+from khop._graph import Edges, RelationKey, structure_of, with_relations
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import EID, Frame, edge_frame, node_frame
 from khop.dgl._graph import DGLGraph, assemble, check_graph
@@ -124,6 +123,10 @@ def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: None = None) 
     for key in g.canonical_etypes:
         _within_one_type(g, key, "to_bidirected")
         whole = g._whole("to_bidirected")
-        pairs = C.both_ways(context(), whole._native, whole._schema.relations.keys.index(key))
+        pairs = C.both_ways(
+            context(),
+            structure_of(whole).native,
+            structure_of(whole).schema.relations.keys.index(key),
+        )
         changes[key] = pairs.unflatten(0, (2, len(pairs) // 2)), {}
     return _changed(g, changes, as_flag(copy_ndata, "copy_ndata"), edata=False)

@@ -6,9 +6,8 @@ from typing import Any
 import torch
 
 import khop.ops
-from khop._block import Block
-from khop._convert import as_choice
-from khop._schema import RelationKey
+from khop._base.arguments import as_choice
+from khop._graph import Block, RelationKey, bipartite_of
 from khop.dgl._errors import absent_from, not_offered
 from khop.dgl._graph import DGLGraph, check_graph
 from khop.dgl._messages import softmax_together
@@ -30,7 +29,7 @@ def edge_softmax(graph: DGLGraph, logits: Any, eids: Any = None, norm_by: str = 
     groups: dict[str, dict[RelationKey, tuple[Block, torch.Tensor]]] = {}
     for etype, values in given.items():
         relation = graph._relation(etype)
-        block = relation.block._reversed if by_source else relation.block
+        block = Block(bipartite_of(relation.block).reversed) if by_source else relation.block
         group = groups.setdefault(relation.key[0 if by_source else 2], {})
         group[relation.key] = block, relation.edge.checked("logits", values)
     out: dict[RelationKey, torch.Tensor] = {}

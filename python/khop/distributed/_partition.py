@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from khop._build import MAX_NODES
-from khop._columns import Column, host_rows, is_sparse
-from khop._convert import (
+from khop._base.arguments import (
     as_bytes,
     as_choice,
     as_int,
@@ -18,12 +16,21 @@ from khop._convert import (
     as_path,
     as_random_seed,
 )
-from khop._dataset import Dataset, as_dataset
-from khop._engine import C, context
-from khop._files import check_replaceable
-from khop._graph import Graph
-from khop._options import NO_IDS, Options
-from khop.distributed import _store
+from khop._base.engine import C, context
+from khop._base.files import check_replaceable
+from khop._base.rows import is_sparse
+from khop._data import (
+    Contents,
+    Dataset,
+    Table,
+    as_dataset,
+    contents_of,
+    is_partitioned,
+    labelled,
+    write_partitions,
+)
+from khop._graph import MAX_NODES, Graph, Structure, structure_of
+from khop._sampling import NO_IDS, Options
 
 METHODS = ("stream", "hash", "metis")
 
@@ -51,16 +58,16 @@ def partition(
         fanouts: How training will sample. With `seeds` and `batch_size`, it ranks rows for `cache`.
         cache: How many bytes of other parts' node rows each part also stores, such as "4GB".
     """
-    data = as_dataset(data)
-    graph, folder = data.graph, as_path(out, "out")
+    contents = contents_of(as_dataset(data))
+    graph, folder = structure_of(contents.graph, "partition"), as_path(out, "out")
     parts = as_int(parts, "parts", 1, MAX_NODES)
     if as_choice(method, "method", METHODS) != "stream" and assignment is not None:
         raise ValueError(f"an assignment takes the place of method {method!r}; give only one")
     budget, batch_size = as_bytes(cache, "cache"), as_int(batch_size, "batch_size", least=1)
     sampling = Options().native(graph, fanouts, timed=False)
-    seed_ids = _default_seeds(data) if seeds is None else _given_seeds(graph, seeds)
+    seed_ids = _default_seeds(contents) if seeds is None else _given_seeds(graph, seeds)
     # The writer checks this too, but only after the long work.
-    check_replaceable(folder, "partition folder", _store.is_partitioned)
+    check_replaceable(folder, "partition folder", is_partitioned)
 
     random_seed = as_random_seed(random_seed)
     if assignment is None:
@@ -72,19 +79,19 @@ def partition(
     cached, sizes = [[NO_IDS] * len(owners)] * parts, [0] * parts
     if budget:
         chances = C.access_probability(
-            context(), graph._native, sampling, C.Seeds(seed_ids), batch_size
+            context(), graph.native, sampling, C.Seeds(seed_ids), batch_size
         )
-        cached, sizes = _plan_caches(data, parts, owners, torch.cat(chances), budget)
+        cached, sizes = _plan_caches(contents, parts, owners, torch.cat(chances), budget)
     report |= {"cached_rows": [sum(map(len, ids)) for ids in cached], "cached_bytes": sizes}
-    _store.write(folder, data, parts, owners, cached.__getitem__, report)
+    write_partitions(folder, contents, parts, owners, cached.__getitem__, report)
     return report
 
 
 def assign(
-    graph: Graph, parts: int, method: str, seeds: list[torch.Tensor], random_seed: int
+    graph: Structure, parts: int, method: str, seeds: list[torch.Tensor], random_seed: int
 ) -> list[torch.Tensor]:
     """Each node's part, by type."""
-    arguments = context(), graph._native, C.PartitionOptions(parts, seeds, random_seed)
+    arguments = context(), graph.native, C.PartitionOptions(parts, seeds, random_seed)
     if method != "metis":
         return (C.assign_by_hash if method == "hash" else C.assign_by_streaming)(*arguments)
     try:
@@ -99,14 +106,14 @@ def assign(
         options=pymetis.Options(seed=random_seed % 2**31),
     )
     # METIS has balanced the sum of nodes, edges and seeds, but not each of them.
-    owners = torch.from_numpy(np.array(found, dtype=np.int32)).split(graph._node_counts)
+    owners = torch.from_numpy(np.array(found, dtype=np.int32)).split(graph.node_counts)
     return C.rebalance(*arguments, owners)
 
 
 def measure(
-    graph: Graph, parts: int, seeds: list[torch.Tensor], owners: list[torch.Tensor]
+    graph: Structure, parts: int, seeds: list[torch.Tensor], owners: list[torch.Tensor]
 ) -> dict[str, Any]:
-    sizes = C.measure_parts(context(), graph._native, C.PartitionOptions(parts, seeds, 0), owners)
+    sizes = C.measure_parts(context(), graph.native, C.PartitionOptions(parts, seeds, 0), owners)
     held = {"nodes": sizes.nodes, "edges": sizes.edges, "seeds": sizes.seeds}
     return {
         "parts": parts,
@@ -117,40 +124,31 @@ def measure(
     }
 
 
-def labelled(column: Column) -> torch.Tensor:
-    """Which rows have a label: a missing class is negative, and a missing number NaN."""
-    y = host_rows(column).detach()
-    if is_sparse(y):
-        return torch.ones(len(y), dtype=torch.bool, device="cpu")
-    missing = y.isnan() if y.is_floating_point() else y.long() < 0
-    return ~missing.reshape(len(y), math.prod(y.shape[1:])).all(dim=1).cpu()
-
-
-def _default_seeds(data: Dataset) -> list[torch.Tensor]:
+def _default_seeds(data: Contents) -> list[torch.Tensor]:
     seeds = [
         labelled(columns["y"]).nonzero().flatten() if "y" in columns else NO_IDS
-        for columns in data._node_columns
+        for columns in data.nodes
     ]
     if any(map(len, seeds)):
         return seeds
-    return [torch.arange(count, device="cpu") for count in data.graph._node_counts]
+    return [torch.arange(count, device="cpu") for count in data.structure.node_counts]
 
 
-def _given_seeds(graph: Graph, seeds: Any) -> list[torch.Tensor]:
-    types = graph._schema.types
+def _given_seeds(graph: Structure, seeds: Any) -> list[torch.Tensor]:
+    types = graph.schema.types
     return [
-        NO_IDS if ids is None else as_node_ids(ids, types.label("seeds", t), graph._types[t])
+        NO_IDS if ids is None else as_node_ids(ids, types.label("seeds", t), graph.types[t])
         for t, ids in enumerate(types.unpack(seeds, "seeds"))
     ]
 
 
-def _given_owners(graph: Graph, parts: int, assignment: Any) -> list[torch.Tensor]:
-    types, owners = graph._schema.types, []
+def _given_owners(graph: Structure, parts: int, assignment: Any) -> list[torch.Tensor]:
+    types, owners = graph.schema.types, []
     for t, value in enumerate(types.unpack(assignment, "assignment")):
         name = types.label("assignment", t)
         if value is None:
             raise ValueError(f"{name} is missing, but every node needs a part")
-        owner = as_int64(value, name, graph._node_counts[t], "nodes")
+        owner = as_int64(value, name, graph.node_counts[t], "nodes")
         if len(bad := ((owner < 0) | (owner >= parts)).nonzero()):
             i = int(bad[0])
             raise ValueError(f"{name}[{i}] is {int(owner[i])}, but parts are 0 to {parts - 1}")
@@ -159,15 +157,15 @@ def _given_owners(graph: Graph, parts: int, assignment: Any) -> list[torch.Tenso
 
 
 def _plan_caches(
-    data: Dataset, parts: int, owners: list[torch.Tensor], chances: torch.Tensor, budget: int
+    data: Contents, parts: int, owners: list[torch.Tensor], chances: torch.Tensor, budget: int
 ) -> tuple[list[list[torch.Tensor]], list[int]]:
     """Each part's cached ids by type, and their bytes.
 
     A row saves its own size with each read, so its chance is its worth per byte, whatever its type.
     Every rank draws from all seeds, so one ranking serves all parts.
     """
-    counts = data.graph._node_counts
-    sizes = torch.cat(list(map(_row_bytes, data._node_columns, counts)))
+    counts = data.structure.node_counts
+    sizes = torch.cat(list(map(_row_bytes, data.nodes, counts)))
     order = chances.argsort(descending=True, stable=True)
     order = order[((chances > 0) & (sizes > 0))[order]]
     owner = torch.cat(owners)[order]
@@ -181,9 +179,9 @@ def _plan_caches(
     return cached, totals
 
 
-def _row_bytes(columns: dict[str, Column], count: int) -> torch.Tensor:
+def _row_bytes(columns: dict[str, Table], count: int) -> torch.Tensor:
     sizes = torch.zeros(count, dtype=torch.int64, device="cpu")
-    for rows in map(host_rows, columns.values()):
+    for rows in (table.host_rows() for table in columns.values()):
         if is_sparse(rows):
             index = rows.col_indices().itemsize
             sizes += rows.crow_indices().diff() * (index + rows.dtype.itemsize) + index

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_function, as_int
+from khop._base.arguments import as_function, as_int
 from khop.nn._linear import linear
 from khop.ops._checks import check_floats
 

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from khop._block import Adjacency, Block
-from khop._convert import as_flag, as_int, as_number, as_share
-from khop._graph import Graph
+from khop._base.arguments import as_flag, as_int, as_number, as_share
+from khop._data import gathered
+from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import (
     Channels,
     Inputs,
@@ -19,7 +19,7 @@ from khop.nn._layer import (
     optional_bias,
     with_self_loops,
 )
-from khop.nn._linear import add_bias, gathered, linear, linear_by_head
+from khop.nn._linear import add_bias, linear, linear_by_head
 from khop.ops._autograd import aggregate, softmax
 from khop.ops._kernels import Source
 
@@ -80,9 +80,7 @@ class GATConv(Layer):
 
     def forward(self, block: Graph | Block, x: Any) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
-        edges = (
-            with_self_loops(self, given.block) if self.add_self_loops else given.block._adjacency
-        )
+        edges = with_self_loops(self, given.block) if self.add_self_loops else given.block.adjacency
         weights = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)
         given = given._replace(sources=gathered(given.sources))
         scorers = _scorer(weights[0].weight, self.att_src), _scorer(weights[1].weight, self.att_dst)

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-from khop._block import Block
-from khop._convert import as_flag, as_int
-from khop._graph import Graph
+from khop._base.arguments import as_flag, as_int
+from khop._graph import Block, Graph
 from khop.nn._layer import Layer, glorot_linear, layer_inputs, optional_bias, with_self_loops
 from khop.nn._linear import add_bias, linear
 from khop.ops._autograd import aggregate
@@ -33,10 +32,10 @@ class GCNConv(Layer):
     def forward(self, block: Graph | Block, x: Any) -> torch.Tensor:
         given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
         block, loops = given.block, int(self.add_self_loops)
-        if not block._same_type:
+        if not block.same_type:
             raise ValueError("GCNConv needs sources and destinations of one node type")
-        edges = with_self_loops(self, block) if loops else block._by_position
-        eligible = block._eligible_degrees(without_loops=bool(loops)).to(
+        edges = with_self_loops(self, block) if loops else block.by_position
+        eligible = block.eligible_degrees(without_loops=bool(loops)).to(
             sum_dtype(self.lin.weight.dtype)
         )
         norms = torch.where(eligible + loops > 0, (eligible + loops).rsqrt(), 0)

@@ -4,9 +4,8 @@ from typing import Any
 
 import torch
 
-from khop._block import Adjacency, Block
-from khop._convert import as_choice, as_flag, as_int
-from khop._graph import Graph
+from khop._base.arguments import as_choice, as_flag, as_int
+from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import (
     Channels,
     Inputs,
@@ -78,9 +77,9 @@ class GMMConv(Layer):
         """`pseudo` is [edges, dim]. Default: both ends' eligible degrees to the power -1/2."""
         given = layer_inputs(self, block, x, self.in_channels)
         if pseudo is None:
-            if self.dim != 2 or not given.block._same_type:
+            if self.dim != 2 or not given.block.same_type:
                 raise ValueError("GMMConv: default coordinates need dim=2 and one node type")
-            edges, degrees = given.block._by_position, given.block.eligible_degrees()
+            edges, degrees = given.block.by_position, given.block.eligible_degrees(False)
             return self._pass(
                 given, edges, _degree_coordinates(edges, degrees.to(sum_dtype(self.g.dtype)))
             )
@@ -89,7 +88,7 @@ class GMMConv(Layer):
             raise ValueError(
                 f"GMMConv: pseudo has shape {list(pseudo.shape)}, but dim is {self.dim}"
             )
-        return self._pass(given, given.block._adjacency, pseudo)
+        return self._pass(given, given.block.adjacency, pseudo)
 
     def _pass(self, given: Inputs, edges: Adjacency, pseudo: torch.Tensor) -> torch.Tensor:
         distances = (pseudo.unsqueeze(1) - self.mu).square() / (1e-15 + self.sigma.square())
@@ -112,6 +111,6 @@ class MoNetLayer(GMMConv):
     ) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         edges = with_self_loops(self, given.block)
-        degrees = given.block._eligible_degrees(without_loops=True) + 1
+        degrees = given.block.eligible_degrees(without_loops=True) + 1
         pseudo = _degree_coordinates(edges, degrees.to(sum_dtype(self.g.dtype))).to(self.g.dtype)
         return self._pass(given, edges, self.coordinates(pseudo).tanh())

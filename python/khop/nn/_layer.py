@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from khop._block import Adjacency, Block
-from khop._columns import is_sparse, readable
-from khop._convert import as_flag, as_int
+from khop._base.arguments import as_flag, as_int
+from khop._base.rows import is_sparse
+from khop._data import readable
+from khop._graph import Adjacency, Bipartite
 from khop.nn._linear import first_rows
 from khop.ops._checks import as_block, check_floats, check_rows
 from khop.ops._kernels import Source
@@ -24,7 +25,7 @@ class Layer(torch.nn.Module):
 
 
 class Inputs(NamedTuple):
-    block: Block
+    block: Bipartite
     sources: Source
     destinations: Source
 
@@ -49,7 +50,7 @@ def layer_inputs(layer: Layer, graph: Any, x: Any, channels: tuple[int, int]) ->
     name = type(layer).__name__
     block = as_block(graph, name)
     paired = type(x) is tuple
-    if not paired and not block._same_type:
+    if not paired and not block.same_type:
         raise ValueError(f"{name}: the block joins two node types, so x must be a pair of tensors")
     if paired and len(x) != 2:
         raise ValueError(f"{name}: x is a tuple of {len(x)}, instead of a tensor or a pair")
@@ -72,7 +73,7 @@ def check_module(value: Any, name: str) -> None:
         raise TypeError(f"{name} must be instances of torch.nn.Module, not {value!r:.60}")
 
 
-def check_parameters(layer: torch.nn.Module, block: Block) -> None:
+def check_parameters(layer: torch.nn.Module, block: Bipartite) -> None:
     for weight in layer.parameters():
         if weight.device != block.device:
             raise ValueError(
@@ -80,13 +81,13 @@ def check_parameters(layer: torch.nn.Module, block: Block) -> None:
             )
 
 
-def with_self_loops(layer: Layer, block: Block) -> Adjacency:
+def with_self_loops(layer: Layer, block: Bipartite) -> Adjacency:
     """The block's edges without the graph's own self-loops, and one that ends each list."""
-    if not block._same_type:
+    if not block.same_type:
         raise ValueError(
             f"{type(layer).__name__}: self-loops need one node type; pass add_self_loops=False"
         )
-    return block._looped
+    return block.looped
 
 
 def glorot(*shape: int) -> torch.nn.Parameter:

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch.autograd.function import once_differentiable
 
-from khop._block import Adjacency
-from khop._columns import Rows, is_sparse, sparse_matrix, take
-from khop._engine import POOLED_BYTES, C, context, empty
+from khop._base.engine import POOLED_BYTES, C, context, empty
+from khop._base.rows import is_sparse, sparse_matrix
+from khop._data import Rows, gathered
+from khop._graph import Adjacency
 from khop.ops._autograd import aggregate
 from khop.ops._kernels import Source, row_major
 
@@ -127,10 +128,6 @@ def compute_dtype(weight: torch.Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(device) if casts else weight.dtype
 
 
-def gathered(x: Source) -> torch.Tensor:
-    return take(x) if isinstance(x, Rows) else x
-
-
 def linear(x: Source, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
     """x @ weight.T, and then ReLU if asked."""
     x = gathered(x)
@@ -160,7 +157,7 @@ def first_rows(x: Source, count: int) -> Source:
     if not x.shape or x.shape[0] <= count:
         return x
     if isinstance(x, Rows):
-        return Rows(x.column, x.ids[:count])
+        return Rows(x.table, x.ids[:count])
     if not is_sparse(x):
         return x[:count]
     indptr = x.crow_indices()[: count + 1]

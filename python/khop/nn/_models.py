@@ -7,10 +7,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from khop._block import TypedBlock
-from khop._convert import as_int, as_number
-from khop._graph import Graph, check_graph
-from khop._schema import RelationKey
+from khop._base.arguments import as_int, as_number
+from khop._graph import Graph, RelationKey, TypedBlock, structure_of
 from khop.nn._embedding import TypedInputs
 from khop.nn._gat import GATConv
 from khop.nn._gcn import GCNConv
@@ -144,8 +142,8 @@ class _TypedModel(_Model):
         num_layers: int,
         dropout: float,
     ) -> None:
-        check_graph(graph)
-        relations, (inputs, hidden, out) = graph.relations, channels
+        relations = graph.relations if structure_of(graph).schema.typed else None
+        inputs, hidden, out = channels
         if relations is None or not isinstance(inputs, Mapping):
             raise TypeError(
                 f"{type(self).__name__} needs a typed graph, and in_channels by node type"

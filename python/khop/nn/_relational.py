@@ -5,10 +5,8 @@ from typing import Any
 
 import torch
 
-from khop._block import TypedBlock
-from khop._convert import as_choice, as_int, as_list, check_mapping
-from khop._graph import Graph
-from khop._schema import RelationKey, Schema
+from khop._base.arguments import as_choice, as_int, as_list, check_mapping
+from khop._graph import Graph, RelationKey, Schema, TypedBlock
 from khop.nn._layer import Layer, check_module, glorot, layer_inputs, optional_bias
 from khop.nn._linear import add_bias, first_rows, linear
 from khop.ops._autograd import aggregate
@@ -111,7 +109,7 @@ class RGCNConv(Layer):
         for key, weight in zip(self.relations, weights, strict=True):
             pair = (x[key[0]], x[key[2]])
             given = layer_inputs(self, block[key], pair, (self.in_channels, self.in_channels))
-            edges = given.block._adjacency
+            edges = given.block.adjacency
             if given.projects_first(self.out_channels):
                 message = aggregate(edges, linear(given.sources, weight.t()), mean=True)
             else:

@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from khop._block import Adjacency, Block
-from khop._convert import as_choice, as_flag, as_int
-from khop._engine import empty
-from khop._graph import Graph
+from khop._base.arguments import as_choice, as_flag, as_int
+from khop._base.engine import empty
+from khop._data import gathered
+from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import Channels, Inputs, Layer, as_channels, layer_inputs
-from khop.nn._linear import add_bias, compute_dtype, gathered, linear
+from khop.nn._linear import add_bias, compute_dtype, linear
 from khop.ops import _kernels
 from khop.ops._autograd import aggregate, extremum, inverse_degrees
 from khop.ops._kernels import Source
@@ -53,7 +53,7 @@ def sage(
     relu: bool = False,
 ) -> torch.Tensor:
     """Unless `paired`, the destinations' rows are the first of the sources'."""
-    edges, mean, width = given.block._adjacency, aggr == "mean", len(of_own)
+    edges, mean, width = given.block.adjacency, aggr == "mean", len(of_own)
     if aggr == "max":
         largest = extremum(edges, gathered(given.sources).to_dense(), None, "mul", True)
         out = linear(largest, of_neighbours)

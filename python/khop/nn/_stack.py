@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
-from khop._columns import Rows, is_sparse
-from khop._convert import check_mapping, is_dense
-from khop._graph import Graph
-from khop._loader.batch import Batch
+from khop._base.arguments import check_mapping, is_dense
+from khop._base.rows import is_sparse
+from khop._data import Rows, gathered
+from khop._graph import Graph, structure_of
+from khop._loader import Batch
+from khop._sampling import Sample
 from khop.nn._layer import Layer, check_module
-from khop.nn._linear import first_rows, gathered
+from khop.nn._linear import first_rows
 
 
 def each(function: Callable[..., Any], x: Any, *more: Any) -> Any:
@@ -32,8 +34,8 @@ class Stack(torch.nn.Module):
     def _step(self, depth: int, block: Any, x: Any) -> Any:
         raise NotImplementedError
 
-    def forward(self, batch: Batch | Graph, x: Any = None) -> Any:
-        """One row for each seed of a batch, or each node of a whole graph; by type if typed.
+    def forward(self, batch: Sample | Graph, x: Any = None) -> Any:
+        """One row for each seed of a sample or batch, or each node of a graph; by type if typed.
 
         `x` has the input rows. For a batch it defaults to the column "x".
         """
@@ -46,9 +48,9 @@ class Stack(torch.nn.Module):
             x = self._step(depth, block, x)
         return x
 
-    def _unpack(self, batch: Batch | Graph, x: Any) -> tuple[list[Any], Any, Any]:
+    def _unpack(self, batch: Sample | Graph, x: Any) -> tuple[list[Any], Any, Any]:
         if isinstance(batch, Graph):
-            whole = batch._block
+            whole = structure_of(batch).block
             device = whole.device
             self._check_given(x, whole)
             return (
@@ -56,9 +58,9 @@ class Stack(torch.nn.Module):
                 x,
                 each(lambda n: torch.arange(n, device=device), batch.num_nodes),
             )
-        if not isinstance(batch, Batch):
+        if not isinstance(batch, Sample):
             raise TypeError(
-                f"a model takes a loader's batch or a graph, not {type(batch).__name__}"
+                f"a model takes a sample, a batch or a graph, not {type(batch).__name__}"
             )
         if len(batch.blocks) < self._depth:
             raise ValueError(
@@ -67,9 +69,10 @@ class Stack(torch.nn.Module):
             )
         blocks = batch.blocks[-self._depth :]
         self._check_given(x, blocks[0])
-        x, counts = batch.nodes._lazily("x") if x is None else x, blocks[0].num_src_nodes
+        counts = blocks[0].num_src_nodes
+        x = batch.nodes.lazily("x") if x is None and isinstance(batch, Batch) else x
         if x is None and not self._encodes:
-            raise ValueError("the dataset has no node column 'x' for the model to read")
+            raise ValueError("the model needs x: pass it, or give the dataset a node column 'x'")
         return blocks, each(first_rows, x, counts), each(first_rows, batch.n_id, counts)
 
     def _check_given(self, x: Any, block: Any) -> None:

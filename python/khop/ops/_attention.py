@@ -3,9 +3,8 @@
 import torch
 import torch.nn.functional as F
 
-from khop._block import Block
-from khop._convert import as_number, as_share
-from khop._graph import Graph
+from khop._base.arguments import as_number, as_share
+from khop._graph import Block, Graph
 from khop.ops import _autograd
 from khop.ops._checks import as_block, check_operand, flat
 
@@ -14,7 +13,7 @@ def edge_softmax(graph_or_block: Graph | Block, scores: torch.Tensor) -> torch.T
     """The softmax of `scores`, a row for each edge, over the edges that share a destination."""
     block = as_block(graph_or_block, "edge_softmax")
     check_operand("edge_softmax", "scores", scores, block, "edge")
-    return _autograd.softmax(block._adjacency, flat(scores)).to(scores.dtype).view(scores.shape)
+    return _autograd.softmax(block.adjacency, flat(scores)).to(scores.dtype).view(scores.shape)
 
 
 def attention(
@@ -52,8 +51,8 @@ def attention(
         shapes = [list(given.shape) for given in (x, src_scores, dst_scores)]
         raise ValueError(f"attention: x and the scores have shapes {shapes}, whose heads differ")
     shares = _autograd.softmax(
-        block._adjacency, None, src_scores, dst_scores, as_number(negative_slope, "negative_slope")
+        block.adjacency, None, src_scores, dst_scores, as_number(negative_slope, "negative_slope")
     )
     shares = F.dropout(shares, as_share(dropout, "dropout"))
-    out = _autograd.aggregate(block._adjacency, flat(x), shares, shared=x.dim() == 2)
+    out = _autograd.aggregate(block.adjacency, flat(x), shares, shared=x.dim() == 2)
     return out.view(block.num_dst_nodes, heads[0], x.shape[-1])

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.autograd.function import once_differentiable
 
-from khop._block import Adjacency
+from khop._graph import Adjacency
 from khop.ops import _kernels as kernels
 from khop.ops._kernels import Maybe, Source, sum_dtype
 

@@ -5,26 +5,25 @@ from typing import Any
 
 import torch
 
-from khop._block import Block, TypedBlock
-from khop._columns import Rows, is_sparse
-from khop._convert import is_dense
-from khop._graph import Graph
-from khop._rows import FLOATS
+from khop._base.arguments import is_dense
+from khop._base.rows import FLOATS, is_sparse
+from khop._data import Rows
+from khop._graph import Bipartite, Block, Graph, TypedBlock, bipartite_of, structure_of
 
 BINARY_OPS = ("add", "sub", "mul", "div")
 
 
-def as_block(graph: Any, operation: str) -> Block:
-    block = graph._block if isinstance(graph, Graph) else graph
+def as_block(graph: Any, operation: str) -> Bipartite:
+    block = structure_of(graph).block if isinstance(graph, Graph) else graph
     if isinstance(block, TypedBlock):
         raise TypeError(f"{operation}: the graph is typed; pass the block of one relation")
     if not isinstance(block, Block):
         raise TypeError(f"{operation}: expected a khop.Graph or Block, not {type(graph).__name__}")
-    return block
+    return bipartite_of(block)
 
 
 def as_typed_block(graph: Any, operation: str) -> TypedBlock:
-    block = graph._block if isinstance(graph, Graph) else graph
+    block = structure_of(graph).block if isinstance(graph, Graph) else graph
     if not isinstance(block, TypedBlock):
         raise TypeError(
             f"{operation}: expected a typed khop.Graph or a TypedBlock, not {graph!r:.60}"
@@ -46,14 +45,14 @@ def check_floats(operation: str, name: str, x: Any, device: torch.device) -> Non
 
 
 def check_rows(
-    operation: str, name: str, x: Any, block: Block | TypedBlock, rows: int, of: str
+    operation: str, name: str, x: Any, block: Bipartite | TypedBlock, rows: int, of: str
 ) -> None:
     check_floats(operation, name, x, block.device)
     if len(x.shape) == 0 or x.shape[0] != rows:
         raise ValueError(f"{operation}: {name} has shape {list(x.shape)} for {rows} {of}")
 
 
-def check_operand(operation: str, name: str, x: Any, block: Block, at: str) -> None:
+def check_operand(operation: str, name: str, x: Any, block: Bipartite, at: str) -> None:
     """A dense tensor with a row for each "src", "dst" or "edge"."""
     rows, of = {
         "src": (block.num_src_nodes, "source nodes"),

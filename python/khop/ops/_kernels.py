@@ -8,9 +8,9 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
-from khop._block import Adjacency
-from khop._columns import Rows, to_native
-from khop._engine import C, context, empty
+from khop._base.engine import C, context, empty
+from khop._data import Rows
+from khop._graph import Adjacency
 
 Source = torch.Tensor | Rows
 Maybe = torch.Tensor | None
@@ -61,7 +61,7 @@ def _as(matrix: Maybe, dtype: torch.dtype) -> Maybe:
 
 def _source(x: Source) -> C.SourceRows:
     if isinstance(x, Rows):
-        return C.SourceRows(to_native(x.column).values, x.ids)
+        return C.SourceRows(x.native_table(), x.ids)
     return C.SourceRows(C.Table(row_major(x)), None)
 
 
@@ -87,7 +87,7 @@ def aggregate_into(
 def copy_into(out: torch.Tensor, x: Source) -> None:
     """Fills `out` with the first rows of `x`."""
     if isinstance(x, Rows):
-        C.gather_into(context(out.device), to_native(x.column).values, x.ids[: len(out)], out)
+        C.gather_into(context(out.device), x.native_table(), x.ids[: len(out)], out)
     else:
         out.copy_(x[: len(out)])
 

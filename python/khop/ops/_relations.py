@@ -6,11 +6,9 @@ from typing import Any
 
 import torch
 
-from khop._block import TypedBlock
-from khop._convert import as_choice, as_int, as_integers, check_mapping, is_dense
-from khop._graph import Graph
-from khop._rows import FLOATS
-from khop._schema import RelationKey
+from khop._base.arguments import as_choice, as_int, as_integers, check_mapping, is_dense
+from khop._base.rows import FLOATS
+from khop._graph import Graph, RelationKey, TypedBlock, bipartite_of
 from khop.ops._checks import as_typed_block, check_operand
 from khop.ops._spmm import spmm
 
@@ -100,6 +98,6 @@ def typed_spmm(
     for key, edges in block.items():
         name = key if key in x else key[0]
         if name in x:
-            check_operand("typed_spmm", f"x[{name!r}]", x[name], edges, "src")
+            check_operand("typed_spmm", f"x[{name!r}]", x[name], bipartite_of(edges), "src")
             results.append((key, spmm(edges, x[name], reduce, weights.get(key), op=op)))
     return across_relations(results, cross)

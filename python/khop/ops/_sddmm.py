@@ -4,9 +4,8 @@ import math
 
 import torch
 
-from khop._block import Block
-from khop._convert import as_choice
-from khop._graph import Graph
+from khop._base.arguments import as_choice
+from khop._graph import Bipartite, Block, Graph
 from khop.ops import _autograd
 from khop.ops._checks import BINARY_OPS, aligned, as_block, check_operand, flat
 
@@ -50,9 +49,9 @@ def sddmm(
         return _apply(op, _at_edges(block, left, left_at), _at_edges(block, right, right_at))
     left, right = flat(left.expand(-1, *shape)), flat(right.expand(-1, *shape))
     if op == "dot":
-        dots = _autograd.edge_dot(block._adjacency, left, right, math.prod(shape[:-1]))
+        dots = _autograd.edge_dot(block.adjacency, left, right, math.prod(shape[:-1]))
         return dots.to(dtype).view(block.num_edges, *shape[:-1])
-    return _autograd.combine_ends(block._adjacency, left, right, op).view(block.num_edges, *shape)
+    return _autograd.combine_ends(block.adjacency, left, right, op).view(block.num_edges, *shape)
 
 
 def _apply(op: str, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
@@ -60,8 +59,8 @@ def _apply(op: str, left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def _at_edges(block: Block, x: torch.Tensor, at: str) -> torch.Tensor:
+def _at_edges(block: Bipartite, x: torch.Tensor, at: str) -> torch.Tensor:
     if at == "edge":
         return x
     ends = (flat(x), None) if at == "src" else (None, flat(x))
-    return _autograd.combine_ends(block._adjacency, *ends).view(block.num_edges, *x.shape[1:])
+    return _autograd.combine_ends(block.adjacency, *ends).view(block.num_edges, *x.shape[1:])

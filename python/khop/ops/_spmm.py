@@ -4,9 +4,8 @@ import math
 
 import torch
 
-from khop._block import Adjacency, Block
-from khop._convert import as_choice
-from khop._graph import Graph
+from khop._base.arguments import as_choice
+from khop._graph import Adjacency, Block, Graph
 from khop.ops import _autograd
 from khop.ops._checks import BINARY_OPS, aligned, as_block, check_operand, flat
 from khop.ops._kernels import sum_dtype
@@ -35,7 +34,7 @@ def spmm(
     block = as_block(graph_or_block, "spmm")
     as_choice(reduce, "spmm: reduce", REDUCERS)
     as_choice(op, "spmm: op", BINARY_OPS)
-    edges, rows = block._adjacency, block.num_dst_nodes
+    edges, rows = block.adjacency, block.num_dst_nodes
     if weight is not None:
         check_operand("spmm", "weight", weight, block, "edge")
         if x is None:

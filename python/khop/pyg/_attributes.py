@@ -9,9 +9,10 @@ import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from khop._dataset import Dataset
-from khop._graph import Graph
-from khop._loader.batch import Batch
+from khop._data import Dataset, contents_of, dataset_of
+from khop._graph import Graph, structure_of
+from khop._loader import Batch
+from khop._sampling import hops_of
 from khop.pyg._structure import entries_of, stores_of
 
 STRUCTURE = ("edge_index", "adj_t", "num_nodes")
@@ -27,7 +28,7 @@ class Attributes:
     """
 
     def __init__(self, data: Any, graph: Graph) -> None:
-        self._schema = schema = graph._schema
+        self._schema = schema = structure_of(graph).schema
         self._seen = _contents(data)
         # By (of edges, owner, name): what undoes a column's conversion, and what selects by id
         # from an attribute that the engine cannot read.
@@ -35,7 +36,9 @@ class Attributes:
         self._objects: dict[tuple[bool, int, str], Select] = {}
         if isinstance(data, Dataset):
             self.blank = _blank_of(data)
-            self.dataset = data if graph is data.graph else data._with_graph(graph)
+            self.dataset = (
+                data if graph is data.graph else dataset_of(contents_of(data).with_graph(graph))
+            )
             return
         self.blank = copy.copy(data)
         nodes, edges = stores_of(self.blank)
@@ -80,12 +83,12 @@ class Attributes:
     def data_of(self, batch: Batch, subgraph_type: str, roots: torch.Tensor | None) -> Any:
         """`roots` maps a disjoint batch's seeds to the numbers that PyG's `batch` gives them."""
         out, schema = copy.copy(self.blank), self._schema
-        device = batch._node_ids[0].device
+        device = hops_of(batch).node_ids[0].device
         if device.type != "cpu":
             self._move_shared(out, device)
         by_hop = subgraph_type == "directional"  # other edges are not in order of hop
         for t, key in enumerate(schema.types.keys):
-            store, ids = self.store(out, key), batch._node_ids[t]
+            store, ids = self.store(out, key), hops_of(batch).node_ids[t]
             store.update(self._rows(batch, False, t))
             if "num_nodes" in store:
                 store.num_nodes = len(ids)
@@ -96,18 +99,18 @@ class Attributes:
                 store.batch = seeds if roots is None else roots[seeds]
             elif not schema.typed:
                 store.batch = None
-            store.num_sampled_nodes = list(batch._nodes_per_hop[t]) if by_hop else None
+            store.num_sampled_nodes = list(hops_of(batch).nodes_per_hop[t]) if by_hop else None
 
         mirrored = self._mirrored(batch) if subgraph_type == "bidirectional" else None
         for r, relation in enumerate(schema.relations.keys):
-            store, pairs = self.store(out, relation), batch._pairs[r]
+            store, pairs = self.store(out, relation), hops_of(batch).pairs[r]
             chosen: torch.Tensor | None = None
             has_ids = True
             if mirrored is not None:
                 pairs, chosen = mirrored[r]
                 has_ids = chosen is not None
             if "adj_t" in store:
-                shape = [len(batch._node_ids[t]) for t in reversed(schema.endpoints[r])]
+                shape = [len(hops_of(batch).node_ids[t]) for t in reversed(schema.endpoints[r])]
                 order = (pairs[1] * shape[1] + pairs[0]).argsort()
                 pairs, chosen = pairs[:, order], order if chosen is None else chosen[order]
             rows = self._rows(batch, True, r, chosen if has_ids else None)
@@ -120,9 +123,9 @@ class Attributes:
             for name, value in rows.items():
                 store[name] = value
             if has_ids and "e_id" not in store:
-                ids = batch._edge_ids[r]
+                ids = hops_of(batch).edge_ids[r]
                 store.e_id = ids if chosen is None else ids[chosen]
-            store.num_sampled_edges = list(batch._edges_per_hop[r]) if by_hop else None
+            store.num_sampled_edges = list(hops_of(batch).edges_per_hop[r]) if by_hop else None
         return out
 
     def store(self, data: Any, key: Any) -> Any:
@@ -134,8 +137,8 @@ class Attributes:
         """Each attribute for the batch's nodes or edges, or for the `chosen` ones among them."""
         columns = batch.edges if of_edges else batch.nodes
         values = {}
-        for name in columns._tables[owner]:
-            rows = columns._gather(owner, name)
+        for name in columns.groups[owner]:
+            rows = columns.of(owner, name)
             if chosen is not None:
                 sparse = rows.layout != torch.strided
                 rows = (rows.to_sparse_coo() if sparse else rows).index_select(0, chosen)
@@ -143,7 +146,7 @@ class Attributes:
             values[name] = rows if restore is None else restore(rows)
         for key, select in self._objects.items():
             if key[:2] == (of_edges, owner):
-                ids = columns._ids[owner]
+                ids = hops_of(batch).ids(of_edges)[owner]
                 values[key[2]] = select(ids if chosen is None else ids[chosen])
         return values
 
@@ -152,7 +155,7 @@ class Attributes:
         axes = self._schema.types.keys, self._schema.relations.keys
         replaced = {
             (id(self.store(out, axes[of_edges][owner])), name)
-            for of_edges, owner, name, _ in self.dataset._columns()
+            for (of_edges, owner, name), _ in contents_of(self.dataset).tables()
         }
         for store in out.stores:
             for name, value in list(store.items()):
@@ -164,7 +167,7 @@ class Attributes:
         """Each relation's edges in both directions, and the drawn edge that each comes from."""
         keys = self._schema.relations.keys
         sources, destinations = (
-            {key: pairs[end] for key, pairs in zip(keys, batch._pairs, strict=True)}
+            {key: pairs[end] for key, pairs in zip(keys, hops_of(batch).pairs, strict=True)}
             for end in (0, 1)
         )
         places = {key: torch.arange(len(ids), device=ids.device) for key, ids in sources.items()}

@@ -1,6 +1,6 @@
 """What the two adapters share: PyG's sampling arguments, and DataLoader's ways to order inputs."""
 
-import copy
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -9,15 +9,29 @@ import torch
 from torch.utils.data import DataLoader
 from torch_geometric.sampler import NumNeighbors
 
-from khop._convert import INT64_MAX, as_choice, as_flag, as_function, as_int, as_int64, as_text
-from khop._dataset import Dataset
-from khop._graph import Graph
-from khop._loader.base import WORKER_ARGUMENTS, Cursor, Loader
-from khop._loader.batch import Batch
-from khop._options import as_hops
-from khop._schema import is_key
+from khop._base.arguments import (
+    INT64_MAX,
+    as_choice,
+    as_flag,
+    as_function,
+    as_int,
+    as_int64,
+    as_text,
+)
+from khop._graph import Graph, is_key, structure_of
+from khop._loader import (
+    WORKER_ARGUMENTS,
+    Batch,
+    Plan,
+    Recipe,
+    Schedule,
+    Source,
+    source_for,
+    step_of,
+)
+from khop._sampling import NeighbourSampler, Options, as_hops
 from khop.pyg._attributes import Attributes
-from khop.pyg._structure import graph_of, stores_of
+from khop.pyg._structure import graph_to_sample, stores_of
 
 ORDERING = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "generator")
 IGNORED = (*WORKER_ARGUMENTS, "collate_fn", "dataset")  # PyG itself discards the last two
@@ -30,7 +44,9 @@ LONGEST_RUN = 256  # batches read ahead from a sampler, which may be endless
 
 
 class Adapter(DataLoader[Any]):
-    """A subclass makes the khop loader for its inputs, and labels that loader's batches."""
+    """A subclass makes the plan for its inputs, and labels the batches."""
+
+    _times: torch.Tensor | None  # of the inputs
 
     def _read(
         self,
@@ -72,7 +88,7 @@ class Adapter(DataLoader[Any]):
         as_choice(temporal_strategy, "temporal_strategy", ("uniform", "last"))
 
         self.data, self.transform = data, transform
-        self._graph = graph_of(data, time_attr, weight_attr)
+        self._graph = graph_to_sample(data, time_attr, weight_attr)
         self._attributes = Attributes(data, self._graph)
         if replace and any("adj_t" in s for s in stores_of(self._attributes.blank)[1].values()):
             raise ValueError("replace=True repeats edges, which adj_t cannot hold; give edge_index")
@@ -87,38 +103,35 @@ class Adapter(DataLoader[Any]):
             self._sample_options.update(inclusive=True, temporal=temporal_strategy)
 
     def _start(self, count: int, input_id: Any, device: Any) -> None:
-        """Makes the khop loader, once the subclass has read its `count` inputs."""
+        """Readies the batches, once the subclass has read its `count` inputs."""
         ordering = self._ordering
         super().__init__(range(count), **ordering)  # type: ignore[arg-type]
         self._own_order = any(ordering.get(key) is not None for key in ("sampler", "batch_sampler"))
         self._input_id = None
         if input_id is not None:
             self._input_id = as_int64(input_id, "input_id", count, "inputs")
-        self._loader_options: dict[str, Any] = {
-            "batch_size": self.batch_size or 1,
-            "shuffle": bool(ordering.get("shuffle")),
-            "drop_last": self.drop_last,
-            "random_seed": 0,  # each pass brings its own
-            "device": device,
-            "fetch": None,
-        }
-        self._loader = self._new_loader(self._attributes.dataset)
+        self._count, self._device, self._shuffle = count, device, bool(ordering.get("shuffle"))
+        self._source = self._new_source()
         self._copies: dict[int, torch.Tensor] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        remade = ("_loader", "_attributes", "_copies")
+        remade = ("_source", "_attributes", "_copies")
         return {name: value for name, value in vars(self).items() if name not in remade}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._attributes, self._copies = Attributes(self.data, self._graph), {}
-        self._loader = self._new_loader(self._attributes.dataset)
+        self._source = self._new_source()
 
-    def _new_loader(self, data: Dataset) -> Loader:
-        raise NotImplementedError
+    def _new_source(self) -> Source:
+        data, graph = self._attributes.dataset, structure_of(self._graph)
+        timed = self._times is not None
+        options = Options(**self._sample_options).native(graph, self._fanouts, timed)
+        plan, size = self._plan(slice(None)), self.batch_size or 1
+        return source_for(Recipe.checked(data, plan, NeighbourSampler(options), size, self._device))
 
-    def _narrow(self, loader: Any, items: torch.Tensor) -> None:
-        """Leaves a copy of the khop loader with these of its inputs."""
+    def _plan(self, items: torch.Tensor | slice) -> Plan:
+        """For these of the inputs."""
         raise NotImplementedError
 
     def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
@@ -139,38 +152,41 @@ class Adapter(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         if self._own_order:
             assert self.batch_sampler is not None
-            return self._pass(_runs(self.batch_sampler, self._loader._num_items, "the sampler"))
+            return self._pass(_runs(self.batch_sampler, self._count, "the sampler"))
         return self._pass(None)
 
     def __call__(self, index: Any) -> Any:
         """The batch of the inputs at these positions."""
-        (batch,) = self._pass(_runs([index], self._loader._num_items, "index"))
+        (batch,) = self._pass(_runs([index], self._count, "index"))
         return batch
 
     def _pass(self, runs: Iterable[list[torch.Tensor]] | None) -> Iterator[Any]:
         if not self._attributes.describes(self.data):
-            attributes = Attributes(self.data, self._graph)
-            self._loader, self._attributes = self._new_loader(attributes.dataset), attributes
-        loader, attributes = self._loader, self._attributes
+            self._attributes = Attributes(self.data, self._graph)
+            self._source = self._new_source()
+        source, attributes = self._source, self._attributes
         where = "cpu" if self.generator is None else self.generator.device
         random_seed = int(torch.randint(INT64_MAX, (), generator=self.generator, device=where))
 
         def convert(batch: Batch, order: torch.Tensor | None) -> Any:
-            items = torch.cat(batch._input_ids)
+            items = torch.cat(step_of(batch).input_ids)
             data = self._label(batch, items if order is None else order[items], attributes)
             return data if self.transform is None else self.transform(data)
 
+        def epoch(source: Source, schedule: Schedule) -> Iterator[Batch]:
+            steps = range(schedule.native().steps(source.recipe.plan.size))
+            return source.results(schedule, steps, {})
+
         def batches() -> Iterator[Any]:
+            recipe = source.recipe
             if runs is None:
-                for batch in loader._batches(Cursor(random_seed, 0, 0)):
-                    yield convert(batch, None)
+                schedule = Schedule(recipe.batch_size, self._shuffle, self.drop_last, random_seed)
+                yield from (convert(batch, None) for batch in epoch(source, schedule))
             for number, run in enumerate(runs or ()):
-                part, order = copy.copy(loader), torch.cat(run)
-                part._num_items, part._batch_size = len(order), len(run[0])
-                part._shuffle = part._drop_last = False
-                self._narrow(part, order)
-                order = order.to(part._device)
-                for batch in part._batches(Cursor(random_seed, number, 0)):
+                order = torch.cat(run)
+                part = source_for(dataclasses.replace(recipe, plan=self._plan(order)))
+                order = order.to(recipe.device)
+                for batch in epoch(part, Schedule(len(run[0]), False, False, random_seed, number)):
                     yield convert(batch, order)
 
         return batches()

@@ -6,14 +6,10 @@ from typing import Any
 import torch
 from torch_geometric.sampler import NegativeSampling
 
-from khop._build import MAX_NODES, as_pairs
-from khop._convert import as_flag, as_int64, as_number, as_tensor, as_weights
-from khop._dataset import Dataset
-from khop._engine import C, context
-from khop._loader.base import Loader
-from khop._loader.link import LinkBatch, LinkLoaderBase
-from khop._relations import edges_of, reverses_of
-from khop._schema import is_key
+from khop._base.arguments import as_flag, as_int64, as_number, as_tensor, as_weights
+from khop._base.engine import C, context
+from khop._graph import MAX_NODES, as_pairs, edges_of, is_key, reverses_of, structure_of
+from khop._loader import LinkBatch, LinkPlan, Plan, step_of
 from khop.pyg._attributes import Attributes
 from khop.pyg._base import Adapter
 
@@ -94,7 +90,7 @@ class LinkNeighborLoader(Adapter):
 
     def _read_targets(self, given: Any) -> None:
         graph, name = self._graph, "edge_label_index"
-        types, relations = graph._schema.types, graph._schema.relations
+        types, relations = structure_of(graph).schema.types, structure_of(graph).schema.relations
         self._key: Any = relations.keys[0]
         if relations.typed:
             listed = isinstance(given, list | tuple) and len(given) > 0
@@ -115,7 +111,9 @@ class LinkNeighborLoader(Adapter):
             given = edges_of(graph, relations.index(self._key, name)).pairs
         self._pairs = as_pairs(given, name).as_subclass(torch.Tensor).long().contiguous().clone()
         for end, t in enumerate(self._ends):
-            C.check_node_ids(context(), f"{name}[{end}]", self._pairs[end], graph._types[t])
+            C.check_node_ids(
+                context(), f"{name}[{end}]", self._pairs[end], structure_of(graph).types[t]
+            )
 
     def _read_negatives(self, given: Any) -> None:
         try:
@@ -128,12 +126,12 @@ class LinkNeighborLoader(Adapter):
         for name, t in zip(("src_weight", "dst_weight"), self._ends, strict=True):
             weights = getattr(negatives, name, None)
             if weights is not None:
-                count = self._graph._node_counts[t]
+                count = structure_of(self._graph).node_counts[t]
                 weights = as_weights(weights, name, count, "nodes").double().contiguous()
             self._weights.append(weights)
 
         # The engine drops a negative that it cannot draw, which would leave a hole in a triplet.
-        born = self._graph._node_arrays[self._ends[1]].get("times")
+        born = structure_of(self._graph).node_arrays[self._ends[1]].get("times")
         if self._triplet and born is not None and self._times is not None and len(self._times):
             born = born if self._weights[1] is None else born[self._weights[1] > 0]
             if len(born) and self._times.min() < born.min():
@@ -157,20 +155,20 @@ class LinkNeighborLoader(Adapter):
         self._labels = labels + 1 if self._binary and count and labels.min() == 0 else labels
 
     def _hide_targets(self) -> None:
-        graph, schema = self._graph, self._graph._schema
+        graph, schema = self._graph, structure_of(self._graph).schema
         own = [r for r, key in enumerate(schema.relations.keys) if key == self._key]
         opposite = [r for r, ends in enumerate(schema.endpoints) if ends == self._ends[::-1]]
         reverses = reverses_of(graph, own[0]) if own else opposite
         timed = {
             r
             for r in own + reverses
-            if self._times is not None and "times" in graph._edge_arrays[r]
+            if self._times is not None and "times" in structure_of(graph).edge_arrays[r]
         }
         if timed:
             self._sample_options["inclusive"] = False
         self._hidden = sorted(set(own) - timed), sorted(set(reverses) - timed)
 
-    def _targets(self, items: torch.Tensor | slice) -> C.LinkTargets:
+    def _plan(self, items: torch.Tensor | slice) -> Plan:
         targets = C.LinkTargets(*self._ends, self._pairs[0][items], self._pairs[1][items])
         if self._times is not None:
             targets.times = self._times[items]
@@ -179,36 +177,19 @@ class LinkNeighborLoader(Adapter):
         if self._weights[1] is not None:
             targets.destination_weights = self._weights[1]
         targets.hidden_in, targets.hidden_reversed_in = self._hidden
-        return targets
-
-    def _link_options(self, loader: Loader) -> C.LinkOptions:
-        return C.LinkOptions(
-            negatives=0 if self.neg_sampling is None else float(self.neg_sampling.amount),
-            draw_sources=self._binary,
-            fixed=False,
-            disjoint=loader._options.has_roots,
-        )
-
-    def _new_loader(self, data: Dataset) -> Loader:
-        loader = LinkLoaderBase(
-            data,
-            self._fanouts,
-            timed=self._times is not None,
-            sample_options=self._sample_options,
-            **self._loader_options,
-        )
-        loader._set_targets({self._key: self._targets(slice(None))}, self._link_options(loader))
-        return loader
-
-    def _narrow(self, loader: LinkLoaderBase, items: torch.Tensor) -> None:
-        targets, options = [self._targets(items)], self._link_options(loader)
-        loader._task = C.LinkTask(loader._data.graph._native, targets, options, [])
+        options = C.LinkOptions()
+        options.negatives = 0 if self.neg_sampling is None else float(self.neg_sampling.amount)
+        options.draw_sources = self._binary
+        options.disjoint = bool(self._sample_options["disjoint"]) or self._times is not None
+        return LinkPlan(self._attributes.dataset, {self._key: targets}, options)
 
     def _label(self, batch: LinkBatch, items: torch.Tensor, attributes: Attributes) -> Any:
-        pairs, count = batch._link_pairs[0], len(items)
+        pairs, count = step_of(batch).link_pairs[0], len(items)
         device = pairs.device
         # The target that each pair is, or is a negative of.
-        owners = torch.cat([torch.arange(count, device=device), batch._targets[0]])
+        owners = torch.cat(
+            [torch.arange(count, device=device), step_of(batch).targets_of_negatives[0]]
+        )
         roots = None
         if batch.batch is not None:  # the seeds are in order of node type, sources first in one
             ends = [owners if self._binary else owners[:count], owners]

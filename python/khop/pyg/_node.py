@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_int64, as_selection, as_tensor
-from khop._dataset import Dataset
-from khop._engine import C, context
-from khop._loader.base import Loader
-from khop._loader.node import NodeLoader
-from khop._options import NO_IDS
+from khop._base.arguments import as_int64, as_selection, as_tensor
+from khop._base.engine import C, context
+from khop._graph import structure_of
+from khop._loader import NodePlan, Plan
+from khop._sampling import node_seeds
 from khop.pyg._attributes import Attributes
 from khop.pyg._base import Adapter
 
@@ -65,7 +64,7 @@ class NeighborLoader(Adapter):
         )
         self.input_nodes, self.input_time = input_nodes, input_time
         self._type, given = self._split(input_nodes)
-        node_type = self._graph._types[self._type]
+        node_type = structure_of(self._graph).types[self._type]
         if given is None:
             self._seeds = torch.arange(node_type.count)
         else:
@@ -79,14 +78,14 @@ class NeighborLoader(Adapter):
         if input_time is not None:
             self._times = as_int64(input_time, "input_time", len(self._seeds), "seeds").clone()
         elif time_attr is not None:
-            if "times" not in self._graph._node_arrays[self._type]:
+            if "times" not in structure_of(self._graph).node_arrays[self._type]:
                 raise ValueError(f"input_time is needed, since the seeds have no {time_attr!r}")
-            self._times = self._graph._node_arrays[self._type]["times"][self._seeds]
+            self._times = structure_of(self._graph).node_arrays[self._type]["times"][self._seeds]
         self._start(len(self._seeds), input_id, device)
 
     def _split(self, input_nodes: Any) -> tuple[int, Any]:
         """The seeds' node type, and the seeds or None for all."""
-        types = self._graph._schema.types
+        types = structure_of(self._graph).schema.types
         if not types.typed:
             return 0, input_nodes
         if isinstance(input_nodes, str):
@@ -99,32 +98,17 @@ class NeighborLoader(Adapter):
             )
         return types.index(input_nodes[0], "input_nodes"), input_nodes[1]
 
-    def _new_loader(self, data: Dataset) -> Loader:
-        types = self._graph._schema.types
-
-        def by_type(values: torch.Tensor | None) -> Any:
-            keyed = types.typed and values is not None
-            return {types.keys[self._type]: values} if keyed else values
-
-        return NodeLoader(
-            data,
-            by_type(self._seeds),
-            self._fanouts,
-            seed_time=by_type(self._times),
-            **self._loader_options,
-            **self._sample_options,
+    def _plan(self, items: torch.Tensor | slice) -> Plan:
+        graph = structure_of(self._graph)
+        ids = graph.schema.types.only(self._type, self._seeds[items])
+        times = (
+            None if self._times is None else graph.schema.types.only(self._type, self._times[items])
         )
-
-    def _narrow(self, loader: NodeLoader, items: torch.Tensor) -> None:
-        ids = [NO_IDS] * len(self._graph._types)
-        ids[self._type] = self._seeds[items]
-        loader._seeds = C.Seeds(ids)
-        if self._times is not None:
-            loader._seeds.times = self._times[items]
+        return NodePlan(graph, node_seeds(graph, ids, times))
 
     def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
         out = attributes.data_of(batch, self._subgraph_type, None)
-        store = attributes.store(out, self._graph._schema.types.keys[self._type])
+        store = attributes.store(out, structure_of(self._graph).schema.types.keys[self._type])
         store.input_id = self._input_ids(items)
         store.seed_time = None if self.input_time is None else self._pick(self._times, items)
         store.batch_size = len(items)

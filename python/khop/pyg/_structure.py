@@ -6,12 +6,9 @@ from typing import Any
 import torch
 from torch_geometric.data import Data, HeteroData
 
-from khop._columns import Rows, take
-from khop._convert import as_integers
-from khop._dataset import Dataset
-from khop._graph import Graph
-from khop._relations import edges_of
-from khop._schema import PLAIN
+from khop._base.arguments import as_integers
+from khop._data import Dataset, Tables, contents_of
+from khop._graph import PLAIN, Graph, Structure, edges_of, graph_of, structure_of
 
 
 def stores_of(data: Any) -> tuple[dict[Any, Any], dict[Any, Any]]:
@@ -32,7 +29,7 @@ def entries_of(adj_t: Any) -> torch.Tensor:
     return entries
 
 
-def graph_of(data: Any, time_attr: str | None, weight_attr: str | None) -> Graph:
+def graph_to_sample(data: Any, time_attr: str | None, weight_attr: str | None) -> Graph:
     if isinstance(data, Dataset):
         return _of_dataset(data, time_attr, weight_attr)
     if not isinstance(data, Data | HeteroData):
@@ -83,7 +80,7 @@ def _pairs(store: Any) -> torch.Tensor:
 
 def _in_order(graph: Graph, keys: list[Any]) -> Graph:
     """The graph with its relations in PyG's order, which decides the order of a batch's nodes."""
-    schema = graph._schema
+    schema = structure_of(graph).schema
     order = [schema.relations.keys.index(key) for key in keys]
     if order == sorted(order):
         return graph
@@ -92,20 +89,24 @@ def _in_order(graph: Graph, keys: list[Any]) -> Graph:
         relations=replace(schema.relations, keys=tuple(keys)),
         endpoints=tuple(schema.endpoints[r] for r in order),
     )
-    arrays = [graph._edge_arrays[r] for r in order]
-    return Graph._adopt(schema, graph._node_counts, graph._node_arrays, arrays)
+    arrays = [structure_of(graph).edge_arrays[r] for r in order]
+    return graph_of(
+        Structure.adopt(
+            schema, structure_of(graph).node_counts, structure_of(graph).node_arrays, arrays
+        )
+    )
 
 
 def _of_dataset(data: Dataset, time_attr: str | None, weight_attr: str | None) -> Graph:
     """A name is that of a column, or else "time" or "weight" for what the graph was built with."""
     graph = data.graph
-    types, relations = graph._schema.types, graph._schema.relations
-    node_time = _whole(data._node_columns, time_attr)
-    time = _whole(data._edge_columns, time_attr)
-    weight = _whole(data._edge_columns, weight_attr)
-    has_weights = any("weights" in arrays for arrays in graph._edge_arrays)
+    types, relations = structure_of(graph).schema.types, structure_of(graph).schema.relations
+    node_time = _whole(contents_of(data).nodes, time_attr)
+    time = _whole(contents_of(data).edges, time_attr)
+    weight = _whole(contents_of(data).edges, weight_attr)
+    has_weights = any("weights" in arrays for arrays in structure_of(graph).edge_arrays)
     for what, name, found, built_in in (
-        ("time", time_attr, node_time or time, graph._has_times),
+        ("time", time_attr, node_time or time, structure_of(graph).has("times")),
         ("weight", weight_attr, weight, has_weights),
     ):
         if name is not None and not found and not (name == what and built_in):
@@ -117,7 +118,7 @@ def _of_dataset(data: Dataset, time_attr: str | None, weight_attr: str | None) -
         return graph
     edges = [edges_of(graph, r) for r in range(len(relations))]
     if not (node_time or time):
-        node_time = [arrays.get("times") for arrays in graph._node_arrays]
+        node_time = [arrays.get("times") for arrays in structure_of(graph).node_arrays]
         time = [part.time for part in edges]
     built = Graph.from_edges(
         relations.pack([part.pairs for part in edges]),
@@ -126,17 +127,12 @@ def _of_dataset(data: Dataset, time_attr: str | None, weight_attr: str | None) -
         time=relations.pack(time) if time else None,
         node_time=types.pack(node_time) if node_time else None,
     )
-    return built.pin() if graph._pinned else built.to(graph.device)
+    return built.pin() if structure_of(graph).pinned else built.to(graph.device)
 
 
-def _whole(groups: list[dict[str, Any]], name: str | None) -> list[torch.Tensor | None]:
+def _whole(groups: Tables, name: str | None) -> list[torch.Tensor | None]:
     """Each group's column of that name as a tensor; empty if no group has one."""
     if name is None or not any(name in group for group in groups):
         return []
-    columns = [group.get(name) for group in groups]
-    return [
-        column
-        if column is None or isinstance(column, torch.Tensor)
-        else take(Rows(column, torch.arange(column.shape[0])))
-        for column in columns
-    ]
+    tables = [group.get(name) for group in groups]
+    return [table and table.host_rows().to(table.dtype) for table in tables]

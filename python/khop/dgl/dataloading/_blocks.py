@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from khop._columns import Column
-from khop._loader.batch import Batch
-from khop._sample import Sample
-from khop._schema import RelationKey
+from khop._data import Contents, Rows, Table
+from khop._graph import RelationKey
+from khop._loader import Batch
+from khop._sampling import Sample, hops_of
 from khop.dgl._errors import DGLError
-from khop.dgl._frame import NID, Frame, rows_of
+from khop.dgl._frame import NID, Frame
 from khop.dgl._graph import DGLGraph, assemble
 
 
@@ -31,22 +31,22 @@ def by_relation(g: DGLGraph, value: Any) -> dict[RelationKey, Any]:
 
 
 def subframe(
-    frame: Frame, ids: torch.Tensor, idtype: torch.dtype, placed: Mapping[str, Column] | None = None
+    frame: Frame, ids: torch.Tensor, idtype: torch.dtype, placed: Mapping[str, Table] | None = None
 ) -> Frame:
     """The rows `ids`, with those as a field. A column that the loader placed is read from there."""
     part = frame.select(ids)
-    for name, column in (placed or {}).items():
-        part.fields[name] = functools.cache(functools.partial(rows_of, column, ids))
+    for name, table in (placed or {}).items():
+        part.fields[name] = functools.cache(functools.partial(table.gather, ids))
     part.fields[NID] = functools.cache(functools.partial(ids.to, idtype))
     return part
 
 
-def blocks_of(g: DGLGraph, drawn: Sample) -> list[DGLGraph]:
-    schema = drawn._schema
+def blocks_of(g: DGLGraph, drawn: Sample, loaded: Contents | None = None) -> list[DGLGraph]:
+    schema = hops_of(drawn).schema
     node_tables = edge_tables = None
-    if isinstance(drawn, Batch):
-        node_tables = schema.types.pack(drawn.nodes._tables)
-        edge_tables = schema.relations.pack(drawn.edges._tables)
+    if loaded is not None:
+        node_tables = schema.types.pack(loaded.nodes)
+        edge_tables = schema.relations.pack(loaded.edges)
 
     def nodes(counts: Mapping[str, int]) -> dict[str, Frame]:
         return {
@@ -67,8 +67,9 @@ def blocks_of(g: DGLGraph, drawn: Sample) -> list[DGLGraph]:
         sides = nodes(layer.num_src_nodes), nodes(layer.num_dst_nodes)
         blocks.append(assemble(layer, *sides, edges, g.idtype))
     if isinstance(drawn, Batch):
-        for (t, name), rows in drawn.nodes._gathered.items():
-            blocks[0]._sources[schema.types.keys[t]].fields[name] = rows
+        for t, fields in zip(schema.types.keys, drawn.nodes.groups, strict=True):
+            ready = {name: rows for name, rows in fields.items() if not isinstance(rows, Rows)}
+            blocks[0]._sources[t].fields.update(ready)
     return blocks
 
 

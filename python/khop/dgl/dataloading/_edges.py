@@ -5,12 +5,11 @@ from typing import Any
 
 import torch
 
-from khop._block import block_of_pairs
-from khop._convert import as_int64, as_selection
-from khop._dataset import Dataset
-from khop._engine import C, context
-from khop._loader.link import LinkBatch, LinkLoaderBase
-from khop._schema import RelationKey
+from khop._base.arguments import as_int64, as_selection
+from khop._base.engine import C, context
+from khop._data import Dataset, contents_of
+from khop._graph import RelationKey, block_of_pairs
+from khop._loader import LinkBatch, LinkPlan
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame, edge_frame
 from khop.dgl._graph import DGLGraph, assemble
@@ -55,23 +54,15 @@ def hidden_with(
     return hidden
 
 
-class EdgeLoader(LinkLoaderBase):
-    def __init__(
-        self,
-        data: Dataset,
-        targets: Mapping[RelationKey, tuple[torch.Tensor, Hidden]],
-        fanouts: Any,
-        negatives: int,
-        **options: Any,
-    ) -> None:
-        super().__init__(data, fanouts, timed=False, **options)
-        schema, native = data.graph._schema, {}
-        relations = schema.relations.keys
-        for key, (pairs, hidden) in targets.items():
-            native[key] = C.LinkTargets(*schema.endpoints[relations.index(key)], *pairs)
-            native[key].hidden_edges = [C.HiddenEdges(relations.index(k), ids) for k, ids in hidden]
-        asked = C.LinkOptions(negatives=negatives, draw_sources=False, fixed=False, disjoint=False)
-        self._set_targets(native, asked)
+def edge_plan(
+    data: Dataset, targets: Mapping[RelationKey, tuple[torch.Tensor, Hidden]], negatives: int
+) -> LinkPlan:
+    schema, native, options = contents_of(data).schema, {}, C.LinkOptions()
+    relations, options.negatives = schema.relations.keys, negatives
+    for key, (pairs, hidden) in targets.items():
+        native[key] = C.LinkTargets(*schema.endpoints[relations.index(key)], *pairs)
+        native[key].hidden_edges = [C.HiddenEdges(relations.index(k), ids) for k, ids in hidden]
+    return LinkPlan(data, native, options)
 
 
 def pair_graphs(

@@ -1,16 +1,19 @@
 """DGL's `DataLoader` over khop's node and link loaders."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 
-from khop import _gpu
-from khop._convert import as_flag, as_int
-from khop._dataset import Dataset
-from khop._graph import Graph
-from khop._loader.base import WORKER_ARGUMENTS, Loader
-from khop._loader.node import NodeLoader
+from khop._base import devices
+from khop._base.arguments import as_flag, as_int
+from khop._base.engine import CPU
+from khop._data import Contents, Dataset, contents_of
+from khop._graph import Graph, structure_of
+from khop._loader import WORKER_ARGUMENTS, Loader, NodePlan, Plan, Recipe, source_for
+from khop._sampling import NeighbourSampler, Options, node_seeds
 from khop.dgl._errors import DGLError, absent, not_offered
 from khop.dgl._frame import Frame
 from khop.dgl._graph import DGLGraph, check_graph
@@ -23,6 +26,16 @@ from khop.dgl.dataloading._samplers import (
     identity,
     next_random_seed,
 )
+
+
+class _Reloadable(Loader):
+    def reload(self, data: Dataset) -> None:
+        """Goes on with the same edges, under other weights or columns."""
+        self._source = source_for(dataclasses.replace(self._source.recipe, data=data))
+
+    @property
+    def contents(self) -> Contents:
+        return contents_of(self._source.data)
 
 
 class DataLoader:
@@ -71,49 +84,44 @@ class DataLoader:
         links = graph_sampler if isinstance(graph_sampler, EdgePredictionSampler) else None
         self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
         self._sampler = checked_sampler(links.sampler if links else graph_sampler)
-        self.device = _gpu.usable_device(_device_of(indices) if device is None else device)
+        self.device = devices.usable_device(_device_of(indices) if device is None else device)
         self.batch_size, self.use_uva = batch_size, as_flag(use_uva, "use_uva")
         if self.use_uva and (self.device.type, graph.device.type) != ("cuda", "cpu"):
             raise DGLError(
                 f"use_uva needs the graph on the CPU and a GPU as the device, but the graph is on "
                 f"{graph.device} and the device is {self.device}"
             )
-        options: dict[str, Any] = {
-            "batch_size": batch_size,
-            "shuffle": shuffle,
-            "drop_last": drop_last,
-            "random_seed": next_random_seed() ^ as_int(ddp_seed, "ddp_seed"),
-            "device": self.device if graph.device.type == "cpu" else graph.device,
-            "distributed": as_flag(use_ddp, "use_ddp"),
-        }
+        random_seed = next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
         self._source: tuple[Graph, list[torch.Tensor], Any] | None = None
-        data, hops, drawing = (
-            self._changed_data(),
-            self._sampler._hops(graph),
-            self._sampler._options(),
-        )
+        data, self._seed_edges, self._negatives = self._changed_data(), None, None
         assert data is not None
-        options["fetch"] = _names(self._sampler.prefetch_node_feats)
-        self._loader: Loader
-        self._seed_edges = self._negatives = None
-        if links is None:
-            self._loader = NodeLoader(
-                data, by_node_type(graph, indices), hops, **options, **drawing
-            )
-            return
-        seeds = _edges.seed_edges(graph, indices)
-        targets = {
-            key: (
-                graph._relations[key].block.edge_index.cpu()[:, ids].contiguous(),
-                _edges.hidden_with(graph, links, key, ids),
-            )
-            for key, ids in seeds.items()
-        }
-        self._negatives = None if links.negative_sampler is None else links.negative_sampler.k
-        self._loader = _edges.EdgeLoader(
-            data, targets, hops, self._negatives or 0, sample_options=drawing, **options
+        whole, where = (
+            structure_of(data.graph),
+            graph.device if graph.device != CPU else self.device,
         )
-        self._seed_edges = {key: ids.to(self._loader._device) for key, ids in seeds.items()}
+        options = Options(**self._sampler._options()).native(
+            whole, self._sampler._hops(graph), False
+        )
+        plan: Plan
+        if links is None:
+            plan = NodePlan(whole, node_seeds(whole, by_node_type(graph, indices), None))
+        else:
+            seeds = _edges.seed_edges(graph, indices)
+            targets = {
+                key: (
+                    graph._relations[key].block.edge_index.cpu()[:, ids].contiguous(),
+                    _edges.hidden_with(graph, links, key, ids),
+                )
+                for key, ids in seeds.items()
+            }
+            self._negatives = None if links.negative_sampler is None else links.negative_sampler.k
+            plan = _edges.edge_plan(data, targets, self._negatives or 0)
+            self._seed_edges = {key: ids.to(where) for key, ids in seeds.items()}
+        fetch = _names(self._sampler.prefetch_node_feats)
+        recipe = Recipe.checked(data, plan, NeighbourSampler(options), batch_size, where, fetch)
+        self._loader = _Reloadable(
+            recipe, shuffle, drop_last, random_seed, as_flag(use_ddp, "use_ddp")
+        )
 
     def __getattr__(self, name: str) -> Any:
         raise absent(f"DataLoader.{name}")
@@ -142,11 +150,11 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         if (data := self._changed_data()) is not None:
-            self._loader = self._loader._with_data(data)
-        return map(self._as_tuple, self._loader)
+            self._loader.reload(data)
+        return map(partial(self._as_tuple, self._loader.contents), self._loader)
 
-    def _as_tuple(self, batch: Any) -> tuple[Any, ...]:
-        blocks = [block.to(self.device) for block in blocks_of(self.graph, batch)]
+    def _as_tuple(self, loaded: Contents, batch: Any) -> tuple[Any, ...]:
+        blocks = [block.to(self.device) for block in blocks_of(self.graph, batch, loaded)]
         if self._seed_edges is None:
             return input_nodes(blocks), as_given(blocks, self.indices), blocks
         graphs = _edges.pair_graphs(self.graph, batch, self._seed_edges, self._negatives)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from khop._convert import (
+from khop._base.arguments import (
     INT64_MAX,
     as_choice,
     as_flag,
@@ -16,9 +16,8 @@ from khop._convert import (
     as_random_seed,
     as_text,
 )
-from khop._graph import Graph
-from khop._sample import sample
-from khop._schema import RelationKey
+from khop._graph import Graph, RelationKey
+from khop._sampling import sample
 from khop.dgl._errors import DGLError, not_offered
 from khop.dgl._graph import DGLGraph, check_graph
 from khop.dgl.dataloading._blocks import as_given, blocks_of, by_node_type, by_relation, input_nodes

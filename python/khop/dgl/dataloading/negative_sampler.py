@@ -1,6 +1,6 @@
 """How `as_edge_prediction_sampler` draws negatives."""
 
-from khop._convert import as_int
+from khop._base.arguments import as_int
 from khop.dgl._errors import absent_from
 
 __all__ = ["PerSourceUniform", "Uniform"]

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_flag, as_function, as_int, as_number
+from khop._base.arguments import as_flag, as_function, as_int, as_number
+from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl.nn import _layer
@@ -67,7 +68,7 @@ class GATConv(NeedsInEdges):
         get_attention: bool = False,
     ) -> Any:
         relation = _layer.relation_of(self, graph)
-        block, edges = relation.block, relation.block._adjacency
+        block, edges = relation.block, bipartite_of(relation.block).adjacency
         self._check_degrees(block)
         sources, own = _layer.both_ends(relation, feat, self._widths, self.feat_drop)
         if sources.shape[1:-1] != own.shape[1:-1]:

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_choice, as_flag, as_int
+from khop._base.arguments import as_choice, as_flag, as_int
+from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl.nn import _layer
@@ -70,7 +71,7 @@ class GMMConv(NeedsInEdges):
             out = spmm(block, rows, "max", weights).sum(1)
         else:
             given, mean = Inputs(block, x, x), self._reduce == "mean"
-            out = mixture(given, block._adjacency, weights, self.fc.weight, mean)
+            out = mixture(given, bipartite_of(block).adjacency, weights, self.fc.weight, mean)
         if self.res_fc is not None:
             out = out + _layer.through(
                 self.res_fc, _layer.both_ends(relation, feat, self._widths)[1]

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_choice, as_flag, as_function, as_int, is_dense
+from khop._base.arguments import as_choice, as_flag, as_function, as_int, is_dense
+from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl._messages import at_one_rank
@@ -71,7 +72,7 @@ class GraphConv(NeedsInEdges):
             left, right = (
                 degrees.clamp(min=1).to(sum_dtype(x.dtype)).pow(power)
                 for degrees, power in zip(
-                    (block._out_degrees(), block.in_degrees()), powers, strict=True
+                    (bipartite_of(block).out_degrees(), block.in_degrees()), powers, strict=True
                 )
             )
             norms = sddmm(block, left, right, "mul")

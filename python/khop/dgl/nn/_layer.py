@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from khop._block import Block
-from khop._convert import as_flag, as_share
-from khop._rows import FLOATS
+from khop._base.arguments import as_flag, as_share
+from khop._base.rows import FLOATS
+from khop._graph import Block
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame
 from khop.dgl._graph import DGLGraph, check_graph

@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
-from khop._block import Adjacency, Block
-from khop._convert import as_choice, as_flag, as_function, as_int, check_mapping
-from khop._schema import is_key
+from khop._base.arguments import as_choice, as_flag, as_function, as_int, check_mapping
+from khop._graph import Adjacency, Bipartite, Block, bipartite_of, is_key
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import rows_of
 from khop.dgl._graph import DGLGraph, check_graph
@@ -96,7 +95,10 @@ class RelGraphConv(torch.nn.Module):
         presorted: bool = False,
     ) -> torch.Tensor:
         relation = _layer.relation_of(self, g)
-        x, edges = _layer.source_rows(relation, feat, self._width), relation.block._adjacency
+        x, edges = (
+            _layer.source_rows(relation, feat, self._width),
+            bipartite_of(relation.block).adjacency,
+        )
         kinds = self._checked(relation.edge.checked("etypes", etypes))
         kinds, order = (kinds if edges.edge_ids is None else kinds[edges.edge_ids]).sort(
             stable=True
@@ -107,7 +109,9 @@ class RelGraphConv(torch.nn.Module):
         rows = torch.empty_like(order).index_copy_(
             0, order, torch.arange(len(order), device=x.device)
         )
-        by_message = Block(Adjacency(edges.indptr, rows, edges.edge_ids, len(rows)), False)
+        by_message = Block(
+            Bipartite(Adjacency(edges.indptr, rows, edges.edge_ids, len(rows)), False)
+        )
         out = _layer.reduced(
             by_message, messages, "sum", _layer.optional_field(relation, "norm", norm)
         )

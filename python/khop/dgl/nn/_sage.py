@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from khop._convert import as_choice, as_flag, as_function, as_int
+from khop._base.arguments import as_choice, as_flag, as_function, as_int
 from khop.dgl import _functions
 from khop.dgl._graph import DGLGraph
 from khop.dgl._messages import at_one_rank, per_node

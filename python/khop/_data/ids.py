@@ -1,0 +1,58 @@
+"""The names that nodes have outside khop."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import torch
+
+from khop._base import forms
+from khop._base.arguments import as_int64
+from khop._base.sharing import portable
+
+IdArray = npt.NDArray[Any]  # of int64, or of str objects
+
+
+@dataclass(frozen=True, eq=False)
+class OriginalIds:
+    """`stored` is int64 ids, or the UTF-8 bytes of a JSON list of text ids, decoded on demand."""
+
+    stored: torch.Tensor
+    count: int
+
+    @staticmethod
+    def of(value: object, name: str, count: int) -> "OriginalIds":
+        if isinstance(value, OriginalIds):
+            return value
+        try:
+            items = None if isinstance(value, torch.Tensor) else np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a flat list: {error}") from error
+        if items is None or items.dtype.kind not in "OUT":
+            return OriginalIds(as_int64(value, name, count, "nodes"), count)
+        if items.shape != (count,):
+            raise ValueError(f"{name} has shape {list(items.shape)} for {count} nodes")
+        texts = items.tolist()
+        if set(map(type, texts)) - {str}:
+            raise TypeError(f"{name} must be all integers or all text")
+        encoded = bytearray(json.dumps(texts, ensure_ascii=False, separators=(",", ":")), "utf-8")
+        return OriginalIds(torch.frombuffer(encoded, dtype=torch.uint8), count)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return OriginalIds, (portable(self.stored), self.count)
+
+    @cached_property
+    def array(self) -> IdArray:
+        if self.stored.dtype == torch.int64:
+            ids = self.stored.numpy()
+        else:
+            name = "the dataset's list of ids"
+            texts = forms.parse(self.stored.numpy().tobytes(), name)
+            forms.check(texts, [str], name)
+            ids = np.array(texts, dtype=object)
+        if ids.shape != (self.count,):
+            raise ValueError(f"the dataset stores {ids.size} ids for {self.count} nodes")
+        return ids

@@ -1,0 +1,25 @@
+"""Opening either kind of stored dataset."""
+
+import os
+
+from khop._base.arguments import as_path
+from khop._data import storage
+from khop._data.dataset import Dataset, open_whole
+from khop._data.partitions import store
+from khop._data.partitions.dataset import PartitionedDataset
+from khop._data.partitions.part import check_agreement
+
+
+def open_dataset(path: str | os.PathLike[str]) -> Dataset:
+    """Maps a saved dataset into memory, after checking its structure.
+
+    Of a folder that `khop partition` wrote, only this rank's partitions are read. Without a process
+    group, that is all of them.
+    """
+    folder = as_path(path, "path")
+    with storage.explaining(folder, storage.MANIFEST):
+        if not (folder / store.INDEX).exists():
+            return open_whole(folder)
+        data = PartitionedDataset(folder)
+        check_agreement(data.parts)
+        return data

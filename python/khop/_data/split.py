@@ -1,0 +1,94 @@
+"""Train, validation and test links that cannot leak into one another."""
+
+from typing import NamedTuple
+
+import torch
+
+from khop._base.arguments import as_flag, as_random_seed, as_share
+from khop._base.engine import C, context
+from khop._data.columns.tensors import table_of
+from khop._data.dataset import Dataset, as_dataset, contents_of, dataset_of
+from khop._graph import (
+    ByRelation,
+    Edges,
+    Graph,
+    edges_of,
+    reverses_of,
+    structure_of,
+    with_relations,
+)
+
+
+class LinkPart(NamedTuple):
+    """The arguments of one `LinkLoader`: `data`, `pairs` and `seed_time`."""
+
+    data: Dataset
+    pairs: ByRelation[torch.Tensor]
+    time: ByRelation[torch.Tensor | None]
+
+
+def split_links(
+    data: Dataset | Graph,
+    validation: float = 0.1,
+    test: float = 0.1,
+    *,
+    relation: tuple[str, str, str] | None = None,
+    by_time: bool = False,
+    random_seed: int | None = None,
+) -> tuple[LinkPart, LinkPart, LinkPart]:
+    """Splits one relation's edges into a train, a validation and a test part.
+
+    At random, all edges between two nodes stay together, in both directions and in reverse
+    relations. The first two parts' graphs hold the train edges; the test graph adds the validation
+    edges. By time, each part comes strictly after the one before, and its graph ends where it ends.
+
+    Args:
+        data: The dataset or graph. Each part numbers its edges anew, and has their columns.
+        validation: The share of pairs, or of edges by time, in the validation part.
+        test: The same for the test part.
+        relation: Which relation of a typed graph to split.
+        by_time: Split by the edges' times instead of at random.
+        random_seed: Fixes a random split. None takes one from torch's generator.
+    """
+    data = as_dataset(data)
+    graph, whole = data.graph, structure_of(data.graph)
+    relations = whole.schema.relations
+    if relation is not None and not relations.typed:
+        raise ValueError(f"relation is {relation!r}, but the graph is not typed")
+    target = relations.index(relation, "relation") if relations.typed else 0
+    involved = [target, *(r for r in reverses_of(graph, target) if r != target)]
+    edges = {r: edges_of(graph, r) for r in involved}
+    split = C.LinkSplit(involved, as_share(validation, "validation"), as_share(test, "test"))
+    if as_flag(by_time, "by_time"):
+        if any(given.time is None for given in edges.values()):
+            raise ValueError("by_time=True needs times on the relation and on its reverses")
+        labels = C.split_by_time(context(), whole.native, split)
+    else:
+        labels = C.split_by_pair(context(), whole.native, split, as_random_seed(random_seed))
+    parts = dict(zip(involved, labels, strict=True))
+
+    visible = [_up_to(data, edges, parts, last) for last in range(2 + by_time)]
+    result = []
+    for part in range(3):
+        chosen = edges[target].select(parts[target] == part)
+        pairs, time = relations.only(target, chosen.pairs), relations.only(target, chosen.time)
+        result.append(
+            LinkPart(visible[part if by_time else part // 2], pairs, time if by_time else None)
+        )
+    return result[0], result[1], result[2]
+
+
+def _up_to(
+    data: Dataset, edges: dict[int, Edges], parts: dict[int, torch.Tensor], last: int
+) -> Dataset:
+    if last == 2:
+        return data
+    whole = contents_of(data)
+    keys = whole.schema.relations.keys
+    kept = {r: (part <= last).nonzero().flatten() for r, part in parts.items()}
+    subset = whole.with_graph(
+        with_relations(data.graph, {keys[r]: edges[r].select(ids) for r, ids in kept.items()})
+    )
+    for r, ids in kept.items():
+        subset.edges[r] = {n: table_of(t.gather(ids)) for n, t in whole.edges[r].items()}
+    return dataset_of(subset)

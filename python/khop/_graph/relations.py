@@ -1,0 +1,101 @@
+"""Graphs made from the relations of others, and which relations mirror each other."""
+
+from typing import NamedTuple
+
+import torch
+
+from khop._graph.block import Adjacency
+from khop._graph.build import from_edges
+from khop._graph.graph import Graph, graph_of, structure_of
+from khop._graph.schema import RelationKey
+from khop._graph.structure import Structure
+
+REVERSE_PREFIX = "rev_"
+
+
+class Edges(NamedTuple):
+    """A relation as a user would give it, in order of edge id."""
+
+    pairs: torch.Tensor
+    weight: torch.Tensor | None
+    time: torch.Tensor | None
+
+    def select(self, ids: torch.Tensor) -> "Edges":
+        weight, time = (None if values is None else values[ids] for values in self[1:])
+        return Edges(self.pairs[:, ids], weight, time)
+
+
+def edges_of(graph: Graph, relation: int) -> Edges:
+    whole = structure_of(graph, "listing the edges")
+    arrays = whole.edge_arrays[relation]
+    ids, time = arrays.get("edge_ids"), arrays.get("times")
+    if ids is not None and time is not None:
+        time = torch.empty_like(time).index_copy_(0, ids, time)
+    sources = whole.node_counts[whole.schema.endpoints[relation][0]]
+    pairs = Adjacency(arrays["indptr"], arrays["indices"], ids, sources).ends()
+    return Edges(pairs, arrays.get("weights"), time)
+
+
+def with_relations(graph: Graph, relations: dict[RelationKey, Edges]) -> Graph:
+    """The graph's nodes, with these relations added or in place of those of the same keys."""
+    old = structure_of(graph)
+    schema = old.schema
+
+    def given(field: int) -> object:
+        values = {key: edges[field] for key, edges in relations.items()}
+        return values if schema.typed else values[schema.relations.keys[0]]
+
+    node_time = schema.types.pack([arrays.get("times") for arrays in old.node_arrays])
+    new = from_edges(given(0), graph.num_nodes, given(1), given(2), node_time)
+    if schema.typed:
+        arrays = {
+            key: group
+            for part in (old, new)
+            for key, group in zip(part.schema.relations.keys, part.edge_arrays, strict=True)
+        }
+        merged = schema.of(schema.types.keys, list(arrays))
+        groups = [arrays[key] for key in merged.relations.keys]
+        new = Structure.adopt(merged, old.node_counts, old.node_arrays, groups)
+    return graph_of(new.to(old.device, old.pinned))
+
+
+def _reverse_key(key: RelationKey) -> RelationKey:
+    return key[2], REVERSE_PREFIX + key[1], key[0]
+
+
+def add_reverse_relations(graph: Graph) -> Graph:
+    """Gives each relation (a, r, b) the reverse (b, "rev_" + r, a), unless that exists.
+
+    A reverse edge has the id, the time and the weight of its original.
+    """
+    relations = structure_of(graph).schema.relations
+    if not relations.typed:
+        raise ValueError("the graph is plain; for both directions, add edge_index.flip(0) to it")
+    keys, added = relations.keys, {}
+    for r, key in enumerate(keys):
+        if _reverse_key(key) not in keys and key not in map(_reverse_key, keys):
+            edges = edges_of(graph, r)
+            added[_reverse_key(key)] = edges._replace(pairs=edges.pairs.flip(0))
+    return with_relations(graph, added) if added else graph
+
+
+def reverses_of(graph: Graph, relation: int) -> list[int]:
+    """The relations in which the reverse of one of this relation's edges would give it away.
+
+    They are those that mirror it by name or in every pair, or, if none does, all that run the other
+    way. Within one node type the relation itself always counts.
+    """
+    whole = structure_of(graph)
+    keys, ends = whole.schema.relations.keys, whole.schema.endpoints
+    opposite = [r for r in range(len(keys)) if ends[r] == ends[relation][::-1]]
+    if len(opposite) <= 1:
+        return opposite
+    mirrored = whole.fingerprint(relation, reverse=True)
+    mirrors = {
+        r
+        for r in opposite
+        if _reverse_key(keys[relation]) == keys[r]
+        or _reverse_key(keys[r]) == keys[relation]
+        or whole.fingerprint(r, reverse=False) == mirrored
+    }
+    return [r for r in opposite if not mirrors or r in mirrors or r == relation]

@@ -1,0 +1,123 @@
+"""Encodes a node table's columns as one float32 matrix, and records how."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._importer import values
+from khop._importer.database import literal
+from khop._importer.table import Table, log
+
+MOST_CATEGORIES = 1000
+
+
+class Encoding(NamedTuple):
+    """`cell` is evaluated once a row, and stands for the "{}" that begins each of `outputs`."""
+
+    record: dict[str, Any]
+    cell: str
+    outputs: list[str]
+
+
+def default_columns(table: Table, taken: list[int], plain: set[int]) -> list[int]:
+    """Numbers and lists of numbers. Text could as well be a name, so it must be asked for."""
+    free = [i for i in range(len(table.names)) if i not in taken and not table.is_index(i)]
+    chosen = [i for i in free if i in plain or values.is_numeric(table, i) or _is_vector(table, i)]
+    if unused := [table.names[i] for i in free if i not in chosen and table.names[i]]:
+        log.info(f"{table.title}: not used: {shown(unused)}; --feature-columns encodes categories")
+    return chosen
+
+
+def shown(names: list[str]) -> str:
+    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
+    return ", ".join(map(repr, names[:10])) + more
+
+
+def encode(
+    table: Table, columns: list[int], plain: set[int], fill: bool
+) -> tuple[torch.Tensor, list[Any]]:
+    """`plain` are the columns that are known to hold a number in every row."""
+    simple = {column: f"CAST(c{column} AS DOUBLE)" for column in columns if column in plain}
+    moments = dict(zip(simple, values.moments(table, list(simple.values())), strict=True))
+    encodings = [
+        _number(simple[column], *moments[column])
+        if column in plain
+        else _encoding(table, column, fill)
+        for column in columns
+    ]
+    cells = ", ".join(f"{encoding.cell} AS e{i}" for i, encoding in enumerate(encodings))
+    outputs = [
+        output.replace("{}", f"e{i}", 1)
+        for i, encoding in enumerate(encodings)
+        for output in encoding.outputs
+    ]
+    x = table.db.matrix(table.db.create(f"SELECT {cells} FROM {table.sql}"), outputs)
+    log.info(f"{table.title}: features are {shown([table.names[i] for i in columns])}")
+    records = [
+        {"column": table.names[column], "width": len(encoding.outputs), **encoding.record}
+        for column, encoding in zip(columns, encodings, strict=True)
+    ]
+    return x, records
+
+
+def _number(cell: str, mean: float, std: float) -> Encoding:
+    return Encoding({"encoding": "number", "mean": mean, "std": std}, cell, ["{}"])
+
+
+def _encoding(table: Table, column: int, fill: bool) -> Encoding:
+    if _is_vector(table, column):
+        encoding, cell = _vector(table, column), f"c{column}"
+    elif values.is_numeric(table, column):
+        cell = values.numbers(table, column)
+        [(mean, std)] = values.moments(table, [cell])
+        encoding = _number(f"coalesce({cell}, CAST('{mean}' AS DOUBLE))", mean, std)
+    else:
+        cell = f"c{column}"
+        listed = values.is_list(table, column)
+        items = f"CAST({cell} AS VARCHAR[])" if listed else f"[CAST({cell} AS VARCHAR)]"
+        names = categories(table, column, items)
+        outputs = [f"coalesce(list_contains({{}}, {literal(name)}), false)" for name in names]
+        encoding = Encoding({"encoding": "categories", "categories": names}, items, outputs)
+    if not fill:
+        remedy = "--fill-missing uses the column's mean, or zeros for categories and lists"
+        table.refuse(f"{cell} IS NULL", [column], "a missing feature", remedy)
+    return encoding
+
+
+def categories(table: Table, column: int, items: str) -> list[str]:
+    """The sorted values of a list expression."""
+    rows = table.db.run(
+        f"SELECT DISTINCT item FROM (SELECT unnest({items}) AS item FROM {table.sql}) "
+        f"WHERE item <> '' ORDER BY item LIMIT {MOST_CATEGORIES + 1}"
+    )
+    if not 0 < len(rows) <= MOST_CATEGORIES:
+        problem = f"more than {MOST_CATEGORIES:,} different values" if rows else "no values"
+        raise ValueError(
+            f"{table.title}: column {table.names[column]!r} has {problem}, so it cannot be "
+            "encoded as categories"
+        )
+    return [row[0] for row in rows]
+
+
+def _is_vector(table: Table, column: int) -> bool:
+    if values.is_text(table, column):
+        bracketed = table.count(rf"regexp_matches(c{column}, '^\[\s*[-+.\d]')")
+        return 2 * bracketed > table.count(f"c{column} IS NOT NULL")
+    return values.is_list(table, column) and not table.types[column].startswith(("VARCHAR", "ENUM"))
+
+
+def _vector(table: Table, column: int) -> Encoding:
+    cell = f"TRY_CAST(c{column} AS FLOAT[])"
+    width = table.db.value(f"SELECT coalesce(mode(len({cell})), 0) FROM {table.sql}")
+    whole = f"len({cell}) = {width} AND list_count({cell}) = {width} AND isfinite(list_sum({cell}))"
+    table.refuse(
+        f"c{column} IS NOT NULL AND NOT coalesce({whole}, false)",
+        [column],
+        f"a value that is not a list of {width} finite numbers",
+        "write lists of one length, like [0.5, 1.5]",
+    )
+    if width == 0:
+        raise ValueError(f"{table.title}: column {table.names[column]!r} has no values")
+    return Encoding(
+        {"encoding": "vector"}, cell, [f"coalesce({{}}[{i + 1}], 0)" for i in range(width)]
+    )

@@ -1,0 +1,71 @@
+"""Plans: which seeds or pairs each step of an epoch starts from."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import torch
+
+from khop._base.engine import C
+from khop._base.sharing import portable
+from khop._data import Dataset
+from khop._graph import RelationKey, Structure, structure_of
+from khop._loader.batch import Batch, LinkBatch
+from khop._sampling import NO_IDS
+
+
+class Plan(Protocol):
+    batch: type[Batch]
+    keys: Sequence[object]  # what its inputs are given by: node types or relations
+    size: int  # how many items an epoch has
+
+    def epoch(self, schedule: C.Schedule, parts: C.PartitionedGraph | None = None) -> C.Epoch:
+        """`parts` is where to look edges up, if the graph is partitioned."""
+
+    def seed_nodes(self) -> list[torch.Tensor]:
+        """Where an epoch's batches start, by node type."""
+
+
+class NodePlan:
+    batch = Batch
+
+    def __init__(self, graph: Structure, seeds: C.Seeds) -> None:
+        self.keys: Sequence[object] = graph.schema.types.keys
+        self._seeds, self.size = seeds, sum(map(len, seeds.ids))
+
+    def epoch(self, schedule: C.Schedule, parts: C.PartitionedGraph | None = None) -> C.Epoch:
+        return C.node_epoch(schedule, self._seeds)
+
+    def seed_nodes(self) -> list[torch.Tensor]:
+        return self._seeds.ids
+
+
+class LinkPlan:
+    batch: type[Batch] = LinkBatch
+
+    def __init__(
+        self,
+        data: Dataset,
+        targets: Mapping[RelationKey, C.LinkTargets],
+        options: C.LinkOptions,
+        excluded: Sequence[torch.Tensor] = (),
+    ) -> None:
+        self.keys: Sequence[object] = list(targets)
+        self._arguments, self._inputs = (data, targets, options, excluded), [*targets.values()]
+        self._graph = structure_of(data.graph)
+        self._task = C.LinkTask(self._graph.native, self._inputs, options, excluded)
+        self.size = sum(len(given.sources) for given in self._inputs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return LinkPlan, portable(self._arguments)
+
+    def epoch(self, schedule: C.Schedule, parts: C.PartitionedGraph | None = None) -> C.Epoch:
+        return (
+            self._task.epoch(schedule) if parts is None else parts.link_epoch(self._task, schedule)
+        )
+
+    def seed_nodes(self) -> list[torch.Tensor]:
+        ends = [[NO_IDS] for _ in self._graph.types]
+        for given in self._inputs:
+            ends[given.source_type].append(given.sources)
+            ends[given.destination_type].append(given.destinations)
+        return [torch.cat(ids) for ids in ends]

@@ -1,0 +1,134 @@
+"""What a batch is made of, wherever it is made: plan, sample, gather."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+
+from khop._base import devices
+from khop._base.arguments import as_function, as_int, as_names
+from khop._base.devices import Device
+from khop._base.engine import CPU, C
+from khop._data import Contents, Dataset, MissingTable, Place, Rows, Table, contents_of
+from khop._loader.batch import Batch, Columns, LazyRows, Step
+from khop._loader.plans import Plan
+from khop._loader.timings import stage
+from khop._sampling import Hops, HopSampler, hops_of
+
+Gathered = dict[Place, torch.Tensor]
+Seconds = dict[str, float]  # by stage
+Transform = Callable[[Any], object]
+_NO_EDGE_IDS = (
+    "the sample has no edge columns, since its sampler gave no e_id of the loader's graph"
+)
+
+
+class Schedule(NamedTuple):
+    """One epoch's order, in which a batch is a pure function of its step."""
+
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    random_seed: int
+    epoch: int = 0
+    rank: int = 0
+    world_size: int = 1
+
+    def native(self) -> C.Schedule:
+        return C.Schedule(*self)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    data: Dataset
+    plan: Plan
+    sampler: HopSampler
+    batch_size: int
+    device: torch.device  # where batches are delivered
+    fetch: frozenset[str]  # the columns to gather ahead
+    transform: Transform | None = None
+    num_workers: int = 0
+
+    @staticmethod
+    def checked(
+        data: Dataset,
+        plan: Plan,
+        sampler: HopSampler,
+        batch_size: int,
+        device: Device | None = None,
+        fetch: Iterable[str] | None = None,
+        transform: Transform | None = None,
+        num_workers: int = 0,
+    ) -> "Recipe":
+        """From a loader's arguments."""
+        size = as_int(batch_size, "batch_size", least=1)
+        known = {place.name for place, _ in contents_of(data).tables()}
+        names = frozenset(known if fetch is None else as_names(fetch, "fetch"))
+        for name in names - known:
+            raise ValueError(
+                f"fetch names the column {name!r}, but the dataset has {sorted(known)}"
+            )
+        found = _device_of(contents_of(data))
+        target = devices.usable_device(found if device is None else device)
+        if target == CPU != found:
+            raise ValueError(f"device is cpu, but the graph or a column is placed on {found}")
+        transform, workers = as_function(transform, "transform"), as_int(num_workers, "num_workers")
+        return Recipe(data, plan, sampler, size, target, names, transform, workers)
+
+    def fetches(self, device: torch.device) -> dict[Place, Table]:
+        """The columns to gather ahead on that device."""
+        tables = contents_of(self.data).tables()
+        return {
+            p: table for p, table in tables if p.name in self.fetch and table.gathers_on(device)
+        }
+
+    def make(self, epoch: C.Epoch, step: int, seconds: Seconds) -> Batch:
+        """Makes one batch on the calling thread, in host memory."""
+        with stage(seconds, "sample"):
+            planned = epoch.plan(step)
+            hops = self.sampler.draw(self.data.graph, planned.seeds)
+        with stage(seconds, "gather"):
+            return self.gather(self.assemble(planned, hops, {}), CPU)
+
+    def gather(self, batch: Batch, device: torch.device) -> Batch:
+        for of_edges, owner, name in self.fetches(device):
+            if not of_edges or hops_of(batch).has_edge_ids:
+                (batch.edges if of_edges else batch.nodes).of(owner, name)
+        return batch
+
+    def deliver(self, batch: Batch) -> Batch:
+        """Takes a batch from host memory to the loader's device."""
+        return batch if self.device == CPU else self.gather(batch.to(self.device), self.device)
+
+    def assemble(self, planned: C.BatchPlan, hops: Hops, rows: Gathered) -> Batch:
+        """The batch with these rows. It can still fetch those of the other columns."""
+        contents = contents_of(self.data)
+        groups: list[list[dict[str, LazyRows]]] = [[{} for _ in hops.ids(e)] for e in (False, True)]
+        for place, table in contents.tables():
+            if place.of_edges and not hops.has_edge_ids:
+                table = MissingTable(table.shape, table.dtype, _NO_EDGE_IDS)
+            lazy = Rows(table, hops.ids(place.of_edges)[place.owner])
+            groups[place.of_edges][place.owner][place.name] = rows.get(place, lazy)
+        links = planned.links
+        pairs = [link.pairs.view(2, -1) for link in links]
+        targets = [link.targets_of_negatives for link in links]
+        step = Step(self.plan.keys, planned.input_ids, planned.padding, pairs, targets)
+        nodes, edges = (
+            Columns(hops.schema.types, groups[0]),
+            Columns(hops.schema.relations, groups[1]),
+        )
+        return self.plan.batch(hops, step, nodes, edges)
+
+    def transformed(self, batch: Batch, seconds: Seconds) -> object:
+        if self.transform is None:
+            return batch
+        with stage(seconds, "transform"):
+            return self.transform(batch)
+
+
+def _device_of(data: Contents) -> torch.device:
+    """Where the user put the graph or a column; the CPU if nowhere."""
+    found = [data.graph.device, *(table.device for _, table in data.tables())]
+    gpus = [device for device in found if device.type == "cuda"]
+    return max(gpus, key=lambda gpu: gpu.index is not None, default=found[0])

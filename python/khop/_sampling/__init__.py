@@ -1,0 +1,13 @@
+"""Drawing neighbourhoods: a graph and seeds go in, and hops come out.
+
+Users hold a `Sample`. Other packages work on its `Hops`, which `hops_of` gives, and run every kind
+of sampler as a `HopSampler`.
+"""
+
+from khop._sampling.access import access_probability
+from khop._sampling.degrees import LazyDegrees
+from khop._sampling.hops import Hops
+from khop._sampling.neighbours import NeighbourSampler, draw_across, sample, start_on_gpu
+from khop._sampling.options import NO_IDS, Fanouts, Options, as_hops, node_seeds
+from khop._sampling.sampled import Sample, hops_of
+from khop._sampling.samplers import HopSampler, Sampler, UserSampler

@@ -1,0 +1,76 @@
+"""What normalising a block needs to know about the whole graph, worked out on first use."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from khop._base.engine import CPU, C, context
+from khop._base.sharing import TensorMap
+from khop._graph import Structure
+
+
+class KnownDegrees(NamedTuple):
+    """Counts that came with the sample, because its graph is elsewhere."""
+
+    with_loops: torch.Tensor
+    without_loops: torch.Tensor
+    nodes: torch.Tensor
+
+    def counts(self, without_loops: bool) -> torch.Tensor:
+        return self.without_loops if without_loops else self.with_loops
+
+    def loop_test(self) -> tuple[torch.Tensor, bool]:
+        return self.nodes, True
+
+    def map_tensors(self, function: TensorMap) -> "KnownDegrees":
+        return KnownDegrees(*map(function, self))
+
+
+@dataclass(eq=False)
+class LazyDegrees:
+    """Counted where the sample was drawn, and delivered where it is now."""
+
+    graph: Structure
+    relation: int
+    options: C.SampleOptions
+    seeds: C.Seeds
+    drawn: tuple[torch.Tensor, torch.Tensor]  # the nodes of the destination type, and their roots
+    nodes: torch.Tensor  # the same nodes, wherever the sample has moved
+
+    def __post_init__(self) -> None:
+        self._known: dict[bool, torch.Tensor] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return KnownDegrees, tuple(self.known())
+
+    def known(self) -> KnownDegrees:
+        return KnownDegrees(self.counts(False), self.counts(True), self.nodes)
+
+    def map_tensors(self, function: TensorMap) -> "LazyDegrees":
+        return dataclasses.replace(self, nodes=function(self.nodes))
+
+    def counts(self, without_loops: bool) -> torch.Tensor:
+        without_loops = without_loops and self.loop_test()[1]
+        if without_loops not in self._known:
+            seeds = self._excluding_loops() if without_loops else self.seeds
+            asked, device = (self.relation, self.options, seeds, *self.drawn), self.drawn[0].device
+            self._known[without_loops] = (
+                C.eligible_degrees(context(), self.graph.native, *asked)
+                if device == CPU
+                else self.graph.resident(device).eligible_degrees(context(device), *asked)
+            ).to(self.nodes.device)
+        return self._known[without_loops]
+
+    def loop_test(self) -> tuple[torch.Tensor, bool]:
+        return self.nodes, len(self.graph.self_loops(self.relation)) > 0
+
+    def _excluding_loops(self) -> C.Seeds:
+        loops = self.graph.self_loops(self.relation)
+        excluded = self.seeds.excluded or [loops[:0]] * len(self.graph.edge_arrays)
+        hidden = excluded[self.relation]
+        excluded[self.relation] = torch.cat([hidden, loops]).unique() if len(hidden) else loops
+        wider = C.Seeds(self.seeds.ids)
+        wider.times, wider.excluded = self.seeds.times, excluded
+        return wider
