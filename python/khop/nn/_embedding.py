@@ -1,12 +1,13 @@
 """Rows of one width for every node type, learned where a type has no features."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from khop._base.arguments import as_function, as_int
+from khop._loader import Source
 from khop.nn._linear import linear
 from khop.ops._checks import check_floats
 
@@ -30,7 +31,9 @@ class TypedInputs(torch.nn.Module):
             for t in self.types
         )
 
-    def forward(self, x: Mapping[str, Any], n_id: Mapping[str, torch.Tensor]) -> dict[str, Any]:
+    def forward(
+        self, x: Mapping[str, Source], n_id: Mapping[str, torch.Tensor]
+    ) -> dict[str, torch.Tensor]:
         out = {}
         for t, encoder in zip(self.types, self.encoders, strict=True):
             weight = encoder.get_parameter("weight")
@@ -65,9 +68,9 @@ class Adam(torch.optim.Adam):
     For a parameter with a sparse gradient, only the rows in that gradient and their moments change.
     """
 
-    def step(self, closure: Any = None) -> Any:
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
         with torch.enable_grad():
-            loss = None if as_function(closure, "closure") is None else closure()
+            loss = None if closure is None else as_function(closure, "closure")()
         sparse = [
             (group, table, table.grad)
             for group in self.param_groups

@@ -1,7 +1,5 @@
 """The graph attention layer of Veličković et al. (2018)."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 
@@ -12,6 +10,7 @@ from khop.nn._layer import (
     Channels,
     Inputs,
     Layer,
+    LayerInput,
     as_channels,
     glorot,
     glorot_linear,
@@ -78,7 +77,7 @@ class GATConv(Layer):
         self.att_src, self.att_dst = glorot(1, heads, out_channels), glorot(1, heads, out_channels)
         self.bias = optional_bias(heads * out_channels if concat else out_channels, bias)
 
-    def forward(self, block: Graph | Block, x: Any) -> torch.Tensor:
+    def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         edges = with_self_loops(self, given.block) if self.add_self_loops else given.block.adjacency
         weights = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)

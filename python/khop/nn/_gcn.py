@@ -1,12 +1,17 @@
 """The graph convolution of Kipf and Welling (2017)."""
 
-from typing import Any
-
 import torch
 
 from khop._base.arguments import as_flag, as_int
 from khop._graph import Block, Graph
-from khop.nn._layer import Layer, glorot_linear, layer_inputs, optional_bias, with_self_loops
+from khop.nn._layer import (
+    Layer,
+    LayerInput,
+    glorot_linear,
+    layer_inputs,
+    optional_bias,
+    with_self_loops,
+)
 from khop.nn._linear import add_bias, linear
 from khop.ops._autograd import aggregate
 from khop.ops._kernels import combine_ends, sum_dtype
@@ -29,7 +34,7 @@ class GCNConv(Layer):
         self.lin = glorot_linear(in_channels, out_channels)
         self.bias = optional_bias(out_channels, bias)
 
-    def forward(self, block: Graph | Block, x: Any) -> torch.Tensor:
+    def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
         given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
         block, loops = given.block, int(self.add_self_loops)
         if not block.same_type:

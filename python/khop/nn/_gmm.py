@@ -1,7 +1,5 @@
 """The Gaussian mixture layer of MoNet (Monti et al., 2017)."""
 
-from typing import Any
-
 import torch
 
 from khop._base.arguments import as_choice, as_flag, as_int
@@ -10,6 +8,7 @@ from khop.nn._layer import (
     Channels,
     Inputs,
     Layer,
+    LayerInput,
     as_channels,
     glorot,
     glorot_linear,
@@ -72,7 +71,7 @@ class GMMConv(Layer):
         self.bias = optional_bias(out_channels, bias)
 
     def forward(
-        self, block: Graph | Block, x: Any, pseudo: torch.Tensor | None = None
+        self, block: Graph | Block, x: LayerInput, pseudo: torch.Tensor | None = None
     ) -> torch.Tensor:
         """`pseudo` is [edges, dim]. Default: both ends' eligible degrees to the power -1/2."""
         given = layer_inputs(self, block, x, self.in_channels)
@@ -107,7 +106,7 @@ class MoNetLayer(GMMConv):
         self.coordinates = torch.nn.Linear(2, 2)
 
     def forward(
-        self, block: Graph | Block, x: Any, pseudo: torch.Tensor | None = None
+        self, block: Graph | Block, x: LayerInput, pseudo: torch.Tensor | None = None
     ) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         edges = with_self_loops(self, given.block)

@@ -1,18 +1,21 @@
 """What the layers share."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 
 from khop._base.arguments import as_flag, as_int
 from khop._base.rows import is_sparse
-from khop._data import readable
+from khop._data import Rows, gathered, readable
 from khop._graph import Adjacency, Bipartite
 from khop.nn._linear import first_rows
 from khop.ops._checks import as_block, check_floats, check_rows
 from khop.ops._kernels import Source
 
 Channels = int | tuple[int, int]
+LayerInput = Source | tuple[Source, Source]  # the sources' rows, or both ends'
+X = TypeVar("X")
 MEMORY_COST = 8  # moving a number through an edge takes about as long as this many multiplications
 
 
@@ -39,6 +42,23 @@ class Inputs(NamedTuple):
         return bool(before < after)
 
 
+def is_private(module: torch.nn.Module) -> bool:
+    """Whether only khop's own code sees what the module is given and returns."""
+    if torch.compiler.is_compiling():
+        return False
+    watched = any(map(vars(module).get, ("forward", "_forward_hooks", "_forward_pre_hooks")))
+    return type(module).forward.__module__.startswith("khop.nn.") and not watched
+
+
+def rows_for(module: torch.nn.Module, x: X) -> X:
+    """khop's layers read rows in their table. Any code of a user's gets ordinary tensors."""
+    if is_private(module):
+        return x
+    if isinstance(x, Mapping):
+        return cast(X, {t: gathered(rows) for t, rows in x.items()})
+    return cast(X, gathered(x)) if isinstance(x, Rows) else x
+
+
 def as_channels(value: Channels, name: str = "in_channels") -> tuple[int, int]:
     pair = value if isinstance(value, tuple) else (value, value)
     if len(pair) != 2:
@@ -46,7 +66,7 @@ def as_channels(value: Channels, name: str = "in_channels") -> tuple[int, int]:
     return as_int(pair[0], name, least=1), as_int(pair[1], name, least=1)
 
 
-def layer_inputs(layer: Layer, graph: Any, x: Any, channels: tuple[int, int]) -> Inputs:
+def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int]) -> Inputs:
     name = type(layer).__name__
     block = as_block(graph, name)
     paired = type(x) is tuple
@@ -68,7 +88,7 @@ def layer_inputs(layer: Layer, graph: Any, x: Any, channels: tuple[int, int]) ->
     return Inputs(block, sources, readable(destinations))
 
 
-def check_module(value: Any, name: str) -> None:
+def check_module(value: object, name: str) -> None:
     if not isinstance(value, torch.nn.Module):
         raise TypeError(f"{name} must be instances of torch.nn.Module, not {value!r:.60}")
 

@@ -1,7 +1,5 @@
 """Projections that suit a layer's inputs: large, sparse, or still in their table."""
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch.autograd.function import once_differentiable
@@ -10,7 +8,7 @@ from khop._base.engine import POOLED_BYTES, C, context, empty
 from khop._base.rows import is_sparse, sparse_matrix
 from khop._data import Rows, gathered
 from khop._graph import Adjacency
-from khop.ops._autograd import aggregate
+from khop.ops._autograd import Gradients, Saved, aggregate
 from khop.ops._kernels import Source, row_major
 
 _OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
@@ -54,7 +52,7 @@ class _PooledLinear(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, weight: torch.Tensor, relu: bool) -> torch.Tensor:
+    def forward(ctx: Saved, x: torch.Tensor, weight: torch.Tensor, relu: bool) -> torch.Tensor:
         heads = len(weight)
         out = empty(len(x), heads * weight.shape[1], x.dtype, x.device)
         for part, rows, matrix in zip(out.chunk(heads, 1), x.chunk(heads, 1), weight, strict=True):
@@ -64,7 +62,7 @@ class _PooledLinear(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         x, weight, active = ctx.saved_tensors
         heads = len(weight)
         grads = (grad if active is None else _through_relu(grad, active)).chunk(heads, 1)
@@ -83,24 +81,24 @@ class _PooledLinear(torch.autograd.Function):
 
 class _PooledRelu(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Saved, x: torch.Tensor) -> torch.Tensor:
         out = torch.clamp(x, min=0, out=_like(x))
         ctx.save_for_backward(out)
         return out
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+    def backward(ctx: Saved, grad: torch.Tensor) -> torch.Tensor:
         return _through_relu(grad, *ctx.saved_tensors)
 
 
 class _PooledAdd(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Saved, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
         return torch.add(x, bias, out=_like(x))
 
     @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         return grad, grad.sum(0)
 
 

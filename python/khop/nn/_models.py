@@ -2,22 +2,22 @@
 
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 
 from khop._base.arguments import as_int, as_number
-from khop._graph import Graph, RelationKey, TypedBlock, structure_of
+from khop._graph import Block, ByType, Graph, RelationKey, TypedBlock, structure_of
+from khop._loader import Source
 from khop.nn._embedding import TypedInputs
 from khop.nn._gat import GATConv
 from khop.nn._gcn import GCNConv
 from khop.nn._gmm import MoNetLayer
-from khop.nn._layer import Layer
+from khop.nn._layer import Layer, is_private, rows_for
 from khop.nn._linear import first_rows, linear, relu
 from khop.nn._relational import HeteroConv, RGCNConv
 from khop.nn._sage import SAGEConv
-from khop.nn._stack import Stack, each
+from khop.nn._stack import Activations, Stack, each
 
 
 class _Model(Stack):
@@ -41,47 +41,45 @@ class _Model(Stack):
             make(*pair, depth == num_layers - 1) for depth, pair in enumerate(widths)
         )
 
-    def _step(self, depth: int, block: Any, x: Any) -> Any:
-        conv = self.convs[depth]
-        if depth == self._depth - 1:
-            return conv(block, x)
-        x = conv(block, x, _relu=True) if type(conv) is SAGEConv else each(relu, conv(block, x))
-        return each(self._drop, x)
+    def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
+        conv, last = self.convs[depth], depth == self._depth - 1
+        if not last and type(conv) is SAGEConv and is_private(conv):
+            x = conv(block, x, _relu=True)
+        else:
+            x = conv(block, rows_for(conv, x))
+            x = x if last else each(relu, x)
+        return x if last else each(self._drop, x)
 
     def _drop(self, x: torch.Tensor) -> torch.Tensor:
         return F.dropout(x, self.dropout, self.training)
 
 
-class GraphSAGE(_Model):
+class _PlainModel(_Model):
+    _layer: Callable[[int, int], Layer]
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 3,
+        *,
+        dropout: float = 0.0,
+    ) -> None:
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(lambda a, b, _: self._layer(a, b), channels, num_layers, dropout)
+
+
+class GraphSAGE(_PlainModel):
     """`SAGEConv` layers."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        out_channels: int,
-        num_layers: int = 3,
-        *,
-        dropout: float = 0.0,
-    ) -> None:
-        channels = (in_channels, hidden_channels, out_channels)
-        super().__init__(lambda a, b, _: SAGEConv(a, b), channels, num_layers, dropout)
+    _layer = SAGEConv
 
 
-class GCN(_Model):
+class GCN(_PlainModel):
     """`GCNConv` layers."""
 
-    def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        out_channels: int,
-        num_layers: int = 3,
-        *,
-        dropout: float = 0.0,
-    ) -> None:
-        channels = (in_channels, hidden_channels, out_channels)
-        super().__init__(lambda a, b, _: GCNConv(a, b), channels, num_layers, dropout)
+    _layer = GCNConv
 
 
 class MoNet(_Model):
@@ -156,8 +154,8 @@ class _TypedModel(_Model):
         )
         self.inputs = TypedInputs(inputs, graph.num_nodes, hidden)
 
-    def _encode(self, x: Any, n_id: Any) -> Any:
-        return each(self._drop, self.inputs({} if x is None else x, n_id))
+    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
+        return each(self._drop, self.inputs(rows_for(self.inputs, x) or {}, n_id))
 
 
 class RGCN(_TypedModel):
@@ -181,9 +179,8 @@ class RGCN(_TypedModel):
         def make(before: int, after: int, _: bool, relations: list[RelationKey]) -> Layer:
             return RGCNConv(before, after, relations, num_bases=num_bases)
 
-        super().__init__(
-            make, graph, (in_channels, hidden_channels, out_channels), num_layers, dropout
-        )
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(make, graph, channels, num_layers, dropout)
 
 
 class _RGATLayer(Layer):
@@ -199,8 +196,8 @@ class _RGATLayer(Layer):
         )
         self.root = torch.nn.Linear(before, width * heads)
 
-    def forward(self, block: TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-        messages = self.attention(block, x)
+    def forward(self, block: TypedBlock, x: Mapping[str, Source]) -> dict[str, torch.Tensor]:
+        messages = self.attention(block, rows_for(self.attention, x))
         own = each(first_rows, x, block.num_dst_nodes)
         return {
             t: linear(own[t], self.root.weight) + self.root.bias + messages.get(t, 0) for t in own
@@ -224,6 +221,5 @@ class RGAT(_TypedModel):
         def make(before: int, after: int, last: bool, relations: list[RelationKey]) -> Layer:
             return _RGATLayer(before, *_head_shape(after, heads, last), relations)
 
-        super().__init__(
-            make, graph, (in_channels, hidden_channels, out_channels), num_layers, dropout
-        )
+        channels = (in_channels, hidden_channels, out_channels)
+        super().__init__(make, graph, channels, num_layers, dropout)

@@ -1,20 +1,22 @@
 """Layers for typed graphs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 
 from khop._base.arguments import as_choice, as_int, as_list, check_mapping
 from khop._graph import Graph, RelationKey, Schema, TypedBlock
-from khop.nn._layer import Layer, check_module, glorot, layer_inputs, optional_bias
+from khop._loader import Source
+from khop.nn._layer import Layer, check_module, glorot, layer_inputs, optional_bias, rows_for
 from khop.nn._linear import add_bias, first_rows, linear
 from khop.ops._autograd import aggregate
 from khop.ops._checks import as_typed_block, check_rows
 from khop.ops._relations import CROSS_REDUCERS, across_relations
 
 
-def _typed_inputs(layer: Layer, graph: Any, x: Any, relations: Sequence[RelationKey]) -> TypedBlock:
+def _typed_inputs(
+    layer: Layer, graph: object, x: Mapping[str, Source], relations: Sequence[RelationKey]
+) -> TypedBlock:
     name = type(layer).__name__
     block = as_typed_block(graph, name)
     check_mapping(x, f"{name}: x", "node type")
@@ -31,7 +33,7 @@ def _typed_inputs(layer: Layer, graph: Any, x: Any, relations: Sequence[Relation
     return block
 
 
-def _checked_relations(relations: list[Any]) -> list[RelationKey]:
+def _checked_relations(relations: list[RelationKey]) -> list[RelationKey]:
     Schema.of([], relations)
     if len(set(relations)) < len(relations):
         raise ValueError(f"a relation is named twice in {relations}")
@@ -55,12 +57,15 @@ class HeteroConv(Layer):
         self.layers = torch.nn.ModuleList(layers[key] for key in self.relations)
         self.cross = as_choice(cross, "cross", CROSS_REDUCERS)
 
-    def forward(self, block: Graph | TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    def forward(
+        self, block: Graph | TypedBlock, x: Mapping[str, Source]
+    ) -> dict[str, torch.Tensor]:
         block = _typed_inputs(self, block, x, self.relations)
-        results = [
-            (key, layer(block[key], x[key[0]] if key[0] == key[2] else (x[key[0]], x[key[2]])))
-            for key, layer in zip(self.relations, self.layers, strict=True)
-        ]
+        results = []
+        for key, layer in zip(self.relations, self.layers, strict=True):
+            x = {**x, **rows_for(layer, {t: x[t] for t in key[::2]})}  # gathered once for all
+            rows = x[key[0]] if key[0] == key[2] else (x[key[0]], x[key[2]])
+            results.append((key, layer(block[key], rows)))
         return across_relations(results, self.cross)
 
 
@@ -95,7 +100,9 @@ class RGCNConv(Layer):
         self.root = glorot(in_channels, out_channels)
         self.bias = optional_bias(out_channels, bias)
 
-    def forward(self, block: Graph | TypedBlock, x: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    def forward(
+        self, block: Graph | TypedBlock, x: Mapping[str, Source]
+    ) -> dict[str, torch.Tensor]:
         block = _typed_inputs(self, block, x, self.relations)
         for t, rows in x.items():
             if rows.shape[1:] != (self.in_channels,):

@@ -9,7 +9,7 @@ from khop._base.arguments import as_choice, as_flag, as_int
 from khop._base.engine import empty
 from khop._data import gathered
 from khop._graph import Adjacency, Block, Graph
-from khop.nn._layer import Channels, Inputs, Layer, as_channels, layer_inputs
+from khop.nn._layer import Channels, Inputs, Layer, LayerInput, as_channels, layer_inputs
 from khop.nn._linear import add_bias, compute_dtype, linear
 from khop.ops import _kernels
 from khop.ops._autograd import aggregate, extremum, inverse_degrees
@@ -21,7 +21,7 @@ class _OwnAndNeighbours(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
+        ctx: LayerInput, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
     ) -> torch.Tensor:
         ctx.adjacency, ctx.mean = adjacency, mean
         width = x.shape[1]
@@ -33,7 +33,7 @@ class _OwnAndNeighbours(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: LayerInput, grad: torch.Tensor) -> tuple[Any, ...]:
         width = grad.shape[1] // 2
         scale = inverse_degrees(ctx.adjacency, grad.dtype) if ctx.mean else None
         grad_x = _kernels.aggregate(
@@ -85,7 +85,7 @@ class SAGEConv(Layer):
         self.lin_l = torch.nn.Linear(self.in_channels[0], out_channels, bias=as_flag(bias, "bias"))
         self.lin_r = torch.nn.Linear(self.in_channels[1], out_channels, bias=False)
 
-    def forward(self, block: Graph | Block, x: Any, *, _relu: bool = False) -> torch.Tensor:
+    def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         weights = self.lin_l.weight, self.lin_r.weight, self.lin_l.bias
         return sage(given, type(x) is tuple, self.aggr, *weights, _relu)

@@ -1,40 +1,54 @@
 """Models as stacks of steps, which both a batch and `khop.infer` can run."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
 from khop._base.arguments import check_mapping, is_dense
 from khop._base.rows import is_sparse
 from khop._data import Rows, gathered
-from khop._graph import Graph, structure_of
-from khop._loader import Batch
+from khop._graph import Block, ByType, Graph, TypedBlock, structure_of
+from khop._loader import Batch, Source
 from khop._sampling import Sample
-from khop.nn._layer import Layer, check_module
+from khop.nn._layer import Layer, check_module, rows_for
 from khop.nn._linear import first_rows
 
+Activations: TypeAlias = ByType[Source] | None  # a row for each node, between two layers
 
-def each(function: Callable[..., Any], x: Any, *more: Any) -> Any:
+
+def each(function: Callable[..., object], x: object, *more: Any) -> Any:
     """Applies a function to rows, or to each node type's."""
     if isinstance(x, Mapping):
         return {t: function(rows, *(other[t] for other in more)) for t, rows in x.items()}
     return None if x is None else function(x, *more)
 
 
+class Stages(NamedTuple):
+    """A model taken apart, so that it can be run one layer at a time."""
+
+    depth: int
+    encodes: bool  # whether `encode` computes anything
+    encode: Callable[[Activations, ByType[torch.Tensor]], Activations]  # treats each node alone
+    step: Callable[[int, Block | TypedBlock, Activations], Activations]  # passes messages once
+
+
 class Stack(torch.nn.Module):
-    """`_encode` treats each node alone, and each `_step` passes messages once."""
+    """A subclass gives the parts that `Stages` lists."""
 
     _depth: int
-    _encodes = False  # whether `_encode` computes anything
+    _encodes = False
 
-    def _encode(self, x: Any, n_id: Any) -> Any:
+    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
         return x
 
-    def _step(self, depth: int, block: Any, x: Any) -> Any:
+    def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         raise NotImplementedError
 
-    def forward(self, batch: Sample | Graph, x: Any = None) -> Any:
+    def _stages(self) -> Stages:
+        return Stages(self._depth, self._encodes, self._encode, self._step)
+
+    def forward(self, batch: Sample | Graph, x: Activations = None) -> Activations:
         """One row for each seed of a sample or batch, or each node of a graph; by type if typed.
 
         `x` has the input rows. For a batch it defaults to the column "x".
@@ -48,20 +62,16 @@ class Stack(torch.nn.Module):
             x = self._step(depth, block, x)
         return x
 
-    def _unpack(self, batch: Sample | Graph, x: Any) -> tuple[list[Any], Any, Any]:
+    def _unpack(
+        self, batch: Sample | Graph, x: Activations
+    ) -> tuple[list[Block | TypedBlock], Activations, ByType[torch.Tensor]]:
         if isinstance(batch, Graph):
             whole = structure_of(batch).block
-            device = whole.device
             self._check_given(x, whole)
-            return (
-                [whole] * self._depth,
-                x,
-                each(lambda n: torch.arange(n, device=device), batch.num_nodes),
-            )
+            n_id = each(lambda n: torch.arange(n, device=whole.device), batch.num_nodes)
+            return [whole] * self._depth, x, n_id
         if not isinstance(batch, Sample):
-            raise TypeError(
-                f"a model takes a sample, a batch or a graph, not {type(batch).__name__}"
-            )
+            raise TypeError(f"a model takes a sample, batch or graph, not {type(batch).__name__}")
         if len(batch.blocks) < self._depth:
             raise ValueError(
                 f"the model has {self._depth} layers, but the batch has {len(batch.blocks)} hops; "
@@ -75,7 +85,7 @@ class Stack(torch.nn.Module):
             raise ValueError("the model needs x: pass it, or give the dataset a node column 'x'")
         return blocks, each(first_rows, x, counts), each(first_rows, batch.n_id, counts)
 
-    def _check_given(self, x: Any, block: Any) -> None:
+    def _check_given(self, x: Any, block: Block | TypedBlock) -> None:
         """Modules of the user's own, such as an embedding, may come first and take any dtype."""
         name, counts = type(self).__name__, block.num_src_nodes
         if x is None:
@@ -95,6 +105,10 @@ class Stack(torch.nn.Module):
                 )
 
 
+def stages_of(model: Stack) -> Stages:
+    return model._stages()  # noqa: SLF001 (the one way into a model)
+
+
 class Sequential(Stack):
     """A model from layers and from ordinary modules, such as ReLU, that treat each row alone.
 
@@ -112,17 +126,15 @@ class Sequential(Stack):
         self._bounds = [*layers, len(modules)]
         self._depth, self._encodes = len(layers), layers[0] > 0
 
-    def _row_wise(self, first: int, last: int, x: Any) -> Any:
+    def _row_wise(self, first: int, last: int, x: Activations) -> Activations:
         for index in range(first, last):
             x = each(self.parts[index], each(gathered, x))
         return x
 
-    def _encode(self, x: Any, n_id: Any) -> Any:
+    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
         return self._row_wise(0, self._bounds[0], x)
 
-    def _step(self, depth: int, block: Any, x: Any) -> Any:
+    def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         first, last = self._bounds[depth : depth + 2]
         layer = self.parts[first]
-        if not type(layer).__module__.startswith("khop."):  # a user's layer expects tensors
-            x = each(gathered, x)
-        return self._row_wise(first + 1, last, layer(block, x))
+        return self._row_wise(first + 1, last, layer(block, rows_for(layer, x)))

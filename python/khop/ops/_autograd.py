@@ -9,6 +9,15 @@ from khop._graph import Adjacency
 from khop.ops import _kernels as kernels
 from khop.ops._kernels import Maybe, Source, sum_dtype
 
+Gradients = tuple[Maybe, ...]  # one for each argument of `forward`
+
+
+class Saved(torch.autograd.function.FunctionCtx):
+    """What a forward pass leaves for the backward one, under names of its choice."""
+
+    def __getattr__(self, name: str) -> Any: ...
+    def __setattr__(self, name: str, value: object) -> None: ...
+
 
 def inverse_degrees(adjacency: Adjacency, dtype: torch.dtype) -> torch.Tensor:
     """A column of factors that turn sums into means."""
@@ -23,7 +32,7 @@ def _weighted(edges: Adjacency, x: torch.Tensor, weights: Maybe, by_source: bool
 class _Aggregate(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, edges: Adjacency, x: Source, weights: Maybe, mean: bool, copies: int, wide: bool
+        ctx: Saved, edges: Adjacency, x: Source, weights: Maybe, mean: bool, copies: int, wide: bool
     ) -> torch.Tensor:
         ctx.edges, ctx.mean, ctx.copies = edges, mean, copies
         ctx.rows = None if isinstance(x, torch.Tensor) else x
@@ -33,7 +42,7 @@ class _Aggregate(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         x, weights = ctx.saved_tensors
         scale = inverse_degrees(ctx.edges, grad.dtype) if ctx.mean else None
         grad_x = grad_weights = None
@@ -72,13 +81,13 @@ def aggregate(
 
 class _SumEdges(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, edges: Adjacency, values: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Saved, edges: Adjacency, values: torch.Tensor) -> torch.Tensor:
         ctx.edges = edges
         return kernels.sum_edges(edges, values, False, sum_dtype(values.dtype))
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         return None, kernels.combine_ends(ctx.edges, None, grad, "add")
 
 
@@ -90,14 +99,14 @@ def sum_edges(edges: Adjacency, values: torch.Tensor) -> torch.Tensor:
 
 class _CombineEnds(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, edges: Adjacency, left: Maybe, right: Maybe, op: str) -> torch.Tensor:
+    def forward(ctx: Saved, edges: Adjacency, left: Maybe, right: Maybe, op: str) -> torch.Tensor:
         ctx.edges, ctx.op = edges, op
         ctx.save_for_backward(left, right)
         return kernels.combine_ends(edges, left, right, op)
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         edges, op, wide = ctx.edges, ctx.op, sum_dtype(grad.dtype)
         left, right = (None if end is None else end.to(wide) for end in ctx.saved_tensors)
         grad_left = grad_right = None
@@ -130,7 +139,7 @@ def combine_ends(edges: Adjacency, left: Maybe, right: Maybe, op: str = "add") -
 class _EdgeDot(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, edges: Adjacency, left: torch.Tensor, right: torch.Tensor, heads: int
+        ctx: Saved, edges: Adjacency, left: torch.Tensor, right: torch.Tensor, heads: int
     ) -> torch.Tensor:
         ctx.edges = edges
         ctx.save_for_backward(left, right)
@@ -138,7 +147,7 @@ class _EdgeDot(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         left, right = ctx.saved_tensors
         grad_left = _weighted(ctx.edges, right, grad, True) if ctx.needs_input_grad[1] else None
         grad_right = _weighted(ctx.edges, left, grad, False) if ctx.needs_input_grad[2] else None
@@ -153,7 +162,7 @@ def edge_dot(edges: Adjacency, left: torch.Tensor, right: torch.Tensor, heads: i
 class _Softmax(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, edges: Adjacency, own: Maybe, sources: Maybe, destinations: Maybe, slope: float
+        ctx: Saved, edges: Adjacency, own: Maybe, sources: Maybe, destinations: Maybe, slope: float
     ) -> torch.Tensor:
         shares = kernels.softmax(edges, own, sources, destinations, slope)
         ctx.edges, ctx.slope = edges, slope
@@ -162,7 +171,7 @@ class _Softmax(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         own, sources, destinations, shares = ctx.saved_tensors
         grad = kernels.softmax_backward(
             ctx.edges, own, sources, destinations, ctx.slope, shares, grad
