@@ -1,33 +1,33 @@
 """The public call."""
 
 import os
-from typing import Any
+from typing import cast
 
 import torch
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._base.arguments import as_bytes, as_flag, as_path
+from khop._base.arguments import ArrayLike, as_bytes, as_flag, as_path
 from khop._base.engine import C
 from khop._data import Dataset, PartitionedDataset, as_dataset
-from khop._graph import Graph, structure_of
+from khop._graph import ByType, Graph, structure_of
 from khop._inference.partitioned import PartitionedRun
 from khop._inference.run import Run
 from khop._sampling import node_seeds
-from khop.nn._stack import Stack
+from khop.nn._stack import Stack, stages_of
 
 
 def infer(
     model: torch.nn.Module,
     data: Dataset | Graph,
-    nodes: Any = None,
+    nodes: ByType[ArrayLike] | None = None,
     *,
     embeddings: bool = False,
     time: int | None = None,
     memory: int | str = "2GiB",
     spill: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
-) -> Any:
+) -> ByType[torch.Tensor]:
     """The model's output with every neighbour counted, on the CPU; a dict by type if typed.
 
     On partitions all ranks call this together. They share the work on all nodes, and each gets
@@ -50,7 +50,7 @@ def infer(
             "build the model as a khop.nn.Sequential"
         )
     data = as_dataset(data)
-    depth = model._depth - as_flag(embeddings, "embeddings")
+    depth = stages_of(model).depth - as_flag(embeddings, "embeddings")
     asked = (
         None if nodes is None else node_seeds(structure_of(data.graph), nodes, None, "nodes").ids
     )
@@ -68,4 +68,4 @@ def infer(
         for module, mode in modes.items():
             module.training = mode
         C.release_pool()
-    return run.as_given(tables)
+    return cast(ByType[torch.Tensor], run.as_given(tables))

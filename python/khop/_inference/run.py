@@ -8,9 +8,8 @@ import mmap
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from rich.progress import Progress
@@ -20,7 +19,7 @@ from khop._base.engine import CPU
 from khop._data import Dataset, Features, Rows, Table, as_table, contents_of, gathered, table_of
 from khop._graph import structure_of
 from khop._sampling import NO_IDS, Sample, hops_of, sample
-from khop.nn._stack import Stack
+from khop.nn._stack import Activations, Stack, stages_of
 
 Ids = list[torch.Tensor]  # by node type
 Layers = list[Table | None]  # the rows between two layers, by node type
@@ -40,7 +39,8 @@ class Run:
         spill: Path | None,
         bar: Progress,
     ) -> None:
-        self.model, self.data, self.budget, self.spill, self.bar = model, data, budget, spill, bar
+        self.model, self.data = stages_of(model), data
+        self.budget, self.spill, self.bar = budget, spill, bar
         self.time = None if time is None else as_int(time, "time", least=-(2**63))
         self.schema, self.counts = (
             structure_of(data.graph).schema,
@@ -65,7 +65,7 @@ class Run:
     def goes_on(self, wanted: bool) -> bool:
         return wanted
 
-    def as_given(self, values: list[Any]) -> Any:
+    def as_given(self, values: Sequence[torch.Tensor | Rows | None]) -> Activations:
         """As models take them: types without a value are left out."""
         if not self.types.typed:
             return values[0]
@@ -82,7 +82,7 @@ class Run:
         needed = self.needed(depth, asked)
         tables: Layers = [columns.get("x") for columns in contents_of(self.data).nodes]
         stored = None  # which nodes the tables hold, if not all
-        if self.model._encodes or depth == 0:
+        if self.model.encodes or depth == 0:
             tables, stored = self.layer("inputs", tables, None, needed[0], None), needed[0]
         for step, nodes in enumerate(needed[1:]):
             tables = self.layer(f"layer {step + 1}/{depth}", tables, stored, nodes, step)
@@ -168,11 +168,12 @@ class Run:
                 ]
             )
             if step is None:
-                out = self.model._encode(x, drawn.n_id)
+                out = self.model.encode(x, drawn.n_id)
             else:
-                out = self.model._step(step, drawn.blocks[0], x)
-            rows = gathered(out.get(self.types.keys[t]) if self.types.typed else out)
+                out = self.model.step(step, drawn.blocks[0], x)
+            rows = self.types.unpack(out, "the output")[t]
             if rows is not None:
+                rows = gathered(rows)
                 table = outputs[t] = outputs[t] or table_of(self.new_table(counts[t], rows))
                 table.host_rows()[first : first + len(rows)] = rows.to_dense()
             self.bar.advance(task, len(seeds[t]))
@@ -188,7 +189,5 @@ class Run:
             self.held[table.data_ptr()] = size
             return table
         with tempfile.TemporaryFile(dir=self.spill) as file:
-            os.posix_fallocate(
-                file.fileno(), 0, size
-            )  # a full disk is an error here, not a crash later
+            os.posix_fallocate(file.fileno(), 0, size)  # or a full disk would be a crash later
             return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=like.dtype).view(shape)

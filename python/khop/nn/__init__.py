@@ -1,4 +1,8 @@
-"""Layers and models. A layer is called as `layer(block, x)`, and a model as `model(batch)`."""
+"""Layers and models. A layer is called as `layer(block, x)`, and a model as `model(batch)`.
+
+Beside the public names, `_stack` offers inference and training a model's stages, and the layers'
+files offer their arithmetic to `khop.dgl`.
+"""
 
 from khop.nn._embedding import Adam
 from khop.nn._gat import GATConv

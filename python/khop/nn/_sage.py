@@ -1,7 +1,5 @@
 """GraphSAGE's layer (Hamilton, Ying and Leskovec, 2017)."""
 
-from typing import Any
-
 import torch
 from torch.autograd.function import once_differentiable
 
@@ -12,7 +10,7 @@ from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import Channels, Inputs, Layer, LayerInput, as_channels, layer_inputs
 from khop.nn._linear import add_bias, compute_dtype, linear
 from khop.ops import _kernels
-from khop.ops._autograd import aggregate, extremum, inverse_degrees
+from khop.ops._autograd import Gradients, Saved, aggregate, extremum, inverse_degrees
 from khop.ops._kernels import Source
 
 
@@ -21,7 +19,7 @@ class _OwnAndNeighbours(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: LayerInput, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
+        ctx: Saved, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
     ) -> torch.Tensor:
         ctx.adjacency, ctx.mean = adjacency, mean
         width = x.shape[1]
@@ -33,7 +31,7 @@ class _OwnAndNeighbours(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: LayerInput, grad: torch.Tensor) -> tuple[Any, ...]:
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         width = grad.shape[1] // 2
         scale = inverse_degrees(ctx.adjacency, grad.dtype) if ctx.mean else None
         grad_x = _kernels.aggregate(

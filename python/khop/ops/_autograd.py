@@ -1,6 +1,6 @@
 """The kernels with their gradients, on matrices whose shapes have been checked."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch.autograd.function import once_differentiable
@@ -12,7 +12,7 @@ from khop.ops._kernels import Maybe, Source, sum_dtype
 Gradients = tuple[Maybe, ...]  # one for each argument of `forward`
 
 
-class Saved(torch.autograd.function.FunctionCtx):
+class Saved(Protocol):
     """What a forward pass leaves for the backward one, under names of its choice."""
 
     def __getattr__(self, name: str) -> Any: ...

@@ -1,7 +1,6 @@
 """What the operators and layers ask of their arguments."""
 
 import math
-from typing import Any
 
 import torch
 
@@ -9,11 +8,12 @@ from khop._base.arguments import is_dense
 from khop._base.rows import FLOATS, is_sparse
 from khop._data import Rows
 from khop._graph import Bipartite, Block, Graph, TypedBlock, bipartite_of, structure_of
+from khop.ops._kernels import Source
 
 BINARY_OPS = ("add", "sub", "mul", "div")
 
 
-def as_block(graph: Any, operation: str) -> Bipartite:
+def as_block(graph: object, operation: str) -> Bipartite:
     block = structure_of(graph).block if isinstance(graph, Graph) else graph
     if isinstance(block, TypedBlock):
         raise TypeError(f"{operation}: the graph is typed; pass the block of one relation")
@@ -22,7 +22,7 @@ def as_block(graph: Any, operation: str) -> Bipartite:
     return bipartite_of(block)
 
 
-def as_typed_block(graph: Any, operation: str) -> TypedBlock:
+def as_typed_block(graph: object, operation: str) -> TypedBlock:
     block = structure_of(graph).block if isinstance(graph, Graph) else graph
     if not isinstance(block, TypedBlock):
         raise TypeError(
@@ -31,7 +31,7 @@ def as_typed_block(graph: Any, operation: str) -> TypedBlock:
     return block
 
 
-def check_floats(operation: str, name: str, x: Any, device: torch.device) -> None:
+def check_floats(operation: str, name: str, x: object, device: torch.device) -> Source:
     if not isinstance(x, (torch.Tensor, Rows)) or x.dtype not in FLOATS:
         what = x.dtype if isinstance(x, (torch.Tensor, Rows)) else type(x).__name__
         raise TypeError(f"{operation}: {name} must be a floating-point tensor, not {what}")
@@ -42,17 +42,18 @@ def check_floats(operation: str, name: str, x: Any, device: torch.device) -> Non
             f"{operation}: {name} is on {x.device}, but the block is on {device}; "
             f'move it with {name}.to("{device}")'
         )
+    return x
 
 
 def check_rows(
-    operation: str, name: str, x: Any, block: Bipartite | TypedBlock, rows: int, of: str
+    operation: str, name: str, x: object, block: Bipartite | TypedBlock, rows: int, of: str
 ) -> None:
-    check_floats(operation, name, x, block.device)
-    if len(x.shape) == 0 or x.shape[0] != rows:
-        raise ValueError(f"{operation}: {name} has shape {list(x.shape)} for {rows} {of}")
+    shape = check_floats(operation, name, x, block.device).shape
+    if shape[:1] != (rows,):
+        raise ValueError(f"{operation}: {name} has shape {list(shape)} for {rows} {of}")
 
 
-def check_operand(operation: str, name: str, x: Any, block: Bipartite, at: str) -> None:
+def check_operand(operation: str, name: str, x: object, block: Bipartite, at: str) -> None:
     """A dense tensor with a row for each "src", "dst" or "edge"."""
     rows, of = {
         "src": (block.num_src_nodes, "source nodes"),
@@ -60,7 +61,7 @@ def check_operand(operation: str, name: str, x: Any, block: Bipartite, at: str) 
         "edge": (block.num_edges, "edges"),
     }[at]
     check_rows(operation, name, x, block, rows, of)
-    if x.layout != torch.strided:
+    if not is_dense(x):
         raise TypeError(f"{operation}: {name} must be dense; project sparse rows first")
 
 

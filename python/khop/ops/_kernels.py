@@ -4,7 +4,7 @@ Each is also a torch operator, which is how torch.compile sees it. Eager calls s
 """
 
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import torch
 
@@ -21,11 +21,11 @@ Kernel = Callable[Concatenate[Adjacency, P], R]
 _LIBRARY = torch.library.Library("khop", "DEF")
 
 
-def _operator(schema: str, shapes: Callable[..., Any]) -> Callable[[Kernel[P, R]], Kernel[P, R]]:
+def _operator(schema: str, shapes: Callable[..., object]) -> Callable[[Kernel[P, R]], Kernel[P, R]]:
     """`schema` goes on after the adjacency; `shapes` gives results of the right size and dtype."""
 
     def register(kernel: Kernel[P, R]) -> Kernel[P, R]:
-        def flat(function: Callable[..., Any]) -> Callable[..., Any]:
+        def flat(function: Callable[..., object]) -> Callable[..., object]:
             # A new tensor object, since a compiled graph may refill the one that it passes.
             return lambda *a: function(Adjacency(a[0], a[1].detach(), a[2], a[3]), *a[4:])
 
@@ -166,7 +166,7 @@ def _first(*terms: Maybe) -> torch.Tensor:
     return next(term for term in terms if term is not None)
 
 
-def _per_edge(adjacency: Adjacency, *arguments: Any) -> torch.Tensor:
+def _per_edge(adjacency: Adjacency, *arguments: Maybe) -> torch.Tensor:
     like = _first(*arguments)
     return like.new_empty(adjacency.num_edges, like.shape[1])
 
