@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 
 import khop
 from khop.cli import main
+from khop.cli._app import with_flags
 from support import public_data
 
 duckdb = pytest.importorskip("duckdb")
@@ -221,6 +222,43 @@ def test_bad_paths_are_one_line(demo, fails):
     assert "does not exist" in fails("info", demo / "absent")
     assert ".csv or .parquet" in fails("predict", demo / "run", "--out", demo / "p.xlsx")
     assert "does not exist" in fails("import", demo / "new", "--edges", demo / "absent.csv")
+
+
+@pytest.mark.parametrize(
+    ("message", "printed"),
+    [
+        ("pass `header=True` or `header=False`", "pass --header or --no-header"),
+        ('`drop="self-loops"` or `add_nodes=True`.', "--drop self-loops or --add-nodes."),
+        (
+            "the nodes' `batch_size` (`id`) isn't `top_k=2`",
+            "the nodes' --batch-size (--id) isn't --top-k 2",
+        ),
+        ("`random_seed`, `add_nodes=False`, `label=None` and `make build`", None),
+        ("no column ' `label` ', \"it's `label` \" or 'a\\' `label` '", None),
+        ("`label`.csv and in/`label` do not exist", None),
+    ],
+)
+def test_arguments_are_printed_as_flags_and_all_else_as_it_is(message, printed):
+    assert with_flags(message) == (printed or message)
+
+
+def test_errors_and_notes_speak_of_flags_and_keep_the_users_text(tmp_path, capsys, fails):
+    ring(tmp_path, "id, `label` ", ["1,a", "2,b"])
+    assert "not used: '`label`'; --feature-columns encodes" in capsys.readouterr().out
+    (tmp_path / "e.csv").write_text("source,target\n1,a `nodes` b\n")
+    tables = ["--edges", tmp_path / "e.csv", "--nodes", tmp_path / "n.csv"]
+    line = fails("import", tmp_path / "d", *tables)
+    assert "'a `nodes` b'); --drop dangling leaves them out, and --add-nodes adds" in line
+
+
+def test_warnings_speak_of_flags():
+    script = (
+        "import khop, khop.cli, warnings; "
+        "khop.open = lambda path: (warnings.warn('lower `batch_size`'), exit()); "
+        "khop.cli.main(['info', 'data'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "UserWarning: lower --batch-size" in done.stderr
 
 
 def test_info_counts_degrees_isolated_nodes_and_missing_reverses(tmp_path, capsys):

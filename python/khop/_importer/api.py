@@ -92,14 +92,14 @@ def import_tables(
         feature_columns = as_list(feature_columns, "feature_columns", "columns")
     details = {
         "source": source, "target": target, "relation": relation, "weight": weight, "time": time,
-        "nodes": nodes, "id": id, "label": label, "label-kind": label_kind, "features": features,
-        "feature-columns": feature_columns, "node-time": node_time, "header": header,
+        "nodes": nodes, "id": id, "label": label, "label_kind": label_kind, "features": features,
+        "feature_columns": feature_columns, "node_time": node_time, "header": header,
     }  # fmt: skip
     if schema is not None:
         _refuse({"edges": edges, "undirected": undirected or None, **details}, "a schema")
         spec = read_schema(as_path(schema, "schema"))
     elif edges is None:
-        raise ValueError("there is nothing to import; pass --edges or --schema")
+        raise ValueError("there is nothing to import; pass `edges` or `schema`")
     elif is_path(edges) and is_ogb(Path(edges)):
         _refuse(details, "an OGB folder")
         spec = ogb_spec(Path(edges), undirected)
@@ -138,7 +138,7 @@ def import_tables(
 def _refuse(options: dict[str, Any], source: str) -> None:
     for name, value in options.items():
         if value is not None:
-            raise ValueError(f"--{name} cannot be used with {source}, which describes its tables")
+            raise ValueError(f"`{name}` cannot be used with {source}, which describes its tables")
 
 
 def _named(column: Any, name: str) -> str:

@@ -49,7 +49,7 @@ def _grid(table: Table) -> Array:
     columns = range(len(table.names))
     table.load(columns)
     for i in columns:
-        remedy = "this file goes by row number; pass a table with a header or ids as --nodes"
+        remedy = "this file goes by row number; pass a table with a header or ids as `nodes`"
         unreadable = f"c{i} IS NOT NULL AND TRY_CAST(c{i} AS FLOAT) IS NULL"
         table.refuse(unreadable, [i], "a value that is not a number", remedy)
     if len(columns) == 1:  # labels or times, which float32 might round
@@ -95,7 +95,7 @@ def feature_matrix(db: Database, array: Any, rows: Array | None, title: str, fil
 def _not_finite(title: str, count: int, row: int) -> ValueError:
     return ValueError(
         f"{title}: NaN or infinite values: {count:,}, the first in row {row:,} (from 0); "
-        "--fill-missing replaces them with 0"
+        "`fill_missing=True` replaces them with 0"
     )
 
 

@@ -42,7 +42,7 @@ def node_columns(nodes: NodeType) -> tuple[dict[str, Any], dict[str, Any]]:
 
     array, rows = nodes.array("features")
     if array is not None and chosen:
-        raise ValueError("features come from --features or from --feature-columns, not from both")
+        raise ValueError("features come from `features` or from `feature_columns`, not from both")
     if array is not None:
         title = _title(spec.features, "features")
         columns["x"] = feature_matrix(nodes.db, array, rows, title, nodes.rules.fill_missing)

@@ -104,7 +104,7 @@ def plain_errors(subject: str) -> Iterator[None]:
         yield
     except duckdb.OutOfMemoryException as error:
         cause = str(error).splitlines()[0]
-        raise MemoryError(f"{subject}: {cause}; raise --memory, or free some disk") from error
+        raise MemoryError(f"{subject}: {cause}; raise `memory`, or free some disk") from error
     except duckdb.Error as error:
         if "state machine" in str(error):
             cause = "it mixes LF and CRLF line ends, or has a stray quote; save it again as CSV"

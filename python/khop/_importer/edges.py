@@ -49,7 +49,7 @@ class EdgeTable:
         if self.shape and self.shape[0] != self.shape[1] and spec.source_type == spec.target_type:
             raise ValueError(
                 f"{table.title} is a {self.shape[0]} by {self.shape[1]} matrix, so its rows and "
-                "columns are different nodes; give them two node types in a --schema"
+                "columns are different nodes; give them two node types in a `schema`"
             )
         table.load([*self.ends, self.relation, self.weight, self.time])
         guessed = spec.target is None and self.ends == (0, 1) and len(table.names) == 3
@@ -99,12 +99,12 @@ class EdgeTable:
             f"c1 IN (SELECT c0 FROM {self.table.sql})"
         ) and not values.is_numeric(self.table, 1):
             log.warning(
-                f"warning: if the rows of {self.table.title} are triples, pass --relation 2"
+                f"warning: if the rows of {self.table.title} are triples, pass `relation=2`"
             )
 
     def _checked_weights(self, column: int) -> str:
         weights = values.numbers(self.table, column)
-        remedy = "weights are chances of being sampled, so rescale them or leave out --weight"
+        remedy = "weights are chances of being sampled, so rescale them or leave out `weight`"
         self.table.refuse(f"{weights} < 0", [column], "a negative weight", remedy)
         return weights
 
@@ -115,7 +115,7 @@ class EdgeTable:
         cells += filter(None, [self._weights, self.times and self.times.sql])
         complete = " AND ".join(f"{cell} IS NOT NULL" for cell in cells)
         if "incomplete" not in self.rules.drop:
-            remedy = "--drop incomplete leaves them out"
+            remedy = '`drop="incomplete"` leaves them out'
             self.table.refuse(f"NOT ({complete})", columns, "a missing value", remedy)
         self._note_dropped(self.table.count(f"NOT ({complete})"), "incomplete rows")
         return complete
@@ -196,7 +196,7 @@ class EdgeTable:
         )
         if count and "dangling" not in self.rules.drop:
             what = f"an id that is not among {(source, target)[end].origin}"
-            remedy = "--drop dangling leaves these edges out, and --add-nodes adds their nodes"
+            remedy = '`drop="dangling"` leaves them out, and `add_nodes=True` adds their nodes'
             raise table.fault(count, row, [self.ends[end]], what, remedy)
         self._note_dropped(count, "dangling edges")
         db.run(f"DROP TABLE {table.sql}")

@@ -24,7 +24,7 @@ def default_columns(table: Table, taken: list[int], plain: set[int]) -> list[int
     free = [i for i in range(len(table.names)) if i not in taken and not table.is_index(i)]
     chosen = [i for i in free if i in plain or values.is_numeric(table, i) or _is_vector(table, i)]
     if unused := [table.names[i] for i in free if i not in chosen and table.names[i]]:
-        log.info(f"{table.title}: not used: {shown(unused)}; --feature-columns encodes categories")
+        log.info(f"{table.title}: not used: {shown(unused)}; `feature_columns` encodes categories")
     return chosen
 
 
@@ -79,7 +79,7 @@ def _encoding(table: Table, column: int, fill: bool) -> Encoding:
         outputs = [f"coalesce(list_contains({{}}, {literal(name)}), false)" for name in names]
         encoding = Encoding({"encoding": "categories", "categories": names}, items, outputs)
     if not fill:
-        remedy = "--fill-missing uses the column's mean, or zeros for categories and lists"
+        remedy = "`fill_missing=True` uses the column's mean, or zeros for categories and lists"
         table.refuse(f"{cell} IS NULL", [column], "a missing feature", remedy)
     return encoding
 

@@ -160,7 +160,7 @@ def _has_header(path: Path, first: Row, below: list[Row]) -> bool:
         return False
     raise ValueError(
         f"{path}: cannot tell whether the first row, {first}, names the columns; "
-        "pass --header or --no-header"
+        "pass `header=True` or `header=False`"
     )
 
 

@@ -42,7 +42,7 @@ class NodeType:
         else:
             columns = [spec.id, spec.label, spec.time, *(spec.feature_columns or ())]
             for column in filter(lambda value: isinstance(value, str), columns):
-                raise ValueError(f"the column {column!r} needs a node table; pass one with --nodes")
+                raise ValueError(f"the column {column!r} needs a node table; pass one as `nodes`")
 
         given = {"features": spec.features, "label": spec.label, "time": spec.time}
         self._arrays = {
@@ -138,8 +138,8 @@ class NodeType:
             return
         if self._arrays:
             raise ValueError(
-                f"--add-nodes would add {added:,} nodes, for which the {next(iter(self._arrays))} "
-                "array has no rows; use --drop dangling"
+                f"`add_nodes=True` would add {added:,} nodes, for which the "
+                f'{next(iter(self._arrays))} array has no rows; use `drop="dangling"`'
             )
         log.info(f"nodes added to {self.origin}: {added:,}")
         if self.table:
@@ -153,9 +153,9 @@ class NodeType:
         first = f"SELECT min(rowid) FROM {table.sql} GROUP BY c{column}"
         repeated = f"NOT {missing} AND rowid NOT IN ({first})"
         if "incomplete" not in drop:
-            table.refuse(missing, [column], "no id", "--drop incomplete leaves them out")
+            table.refuse(missing, [column], "no id", '`drop="incomplete"` leaves them out')
         if "repeated-ids" not in drop:
-            remedy = "--drop repeated-ids keeps the first row of each"
+            remedy = '`drop="repeated-ids"` keeps the first row of each'
             table.refuse(repeated, [column], "the id of an earlier row", remedy)
         if count := table.count(f"{missing} OR {repeated}"):
             log.info(f"{table.title}: rows dropped for a missing or repeated id: {count:,}")

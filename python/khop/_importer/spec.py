@@ -46,7 +46,7 @@ class NodeSpec:
 
     def __post_init__(self) -> None:
         if self.label_kind is not None:
-            as_choice(self.label_kind, "--label-kind", LABEL_KINDS)
+            as_choice(self.label_kind, "`label_kind`", LABEL_KINDS)
         if self.count is not None:
             as_int(self.count, "count", most=MAX_NODES)
 

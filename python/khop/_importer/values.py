@@ -153,12 +153,12 @@ class Times(NamedTuple):
 
 def times(table: Table, column: int, time_format: str | None) -> Times:
     cell, kind = available(table, column), "date"
-    remedy = "write times as numbers or like 2024-01-31 09:30:00, or pass --time-format"
+    remedy = "write times as numbers or like 2024-01-31 09:30:00, or pass `time_format`"
     if is_date(table, column):
         value = f"epoch_us(CAST({cell} AS TIMESTAMPTZ))"
     elif time_format is not None:
         value = f"epoch_us(try_strptime(CAST({cell} AS VARCHAR), {literal(time_format)}))"
-        remedy = f"it does not match --time-format {time_format!r}"
+        remedy = f"it does not match `time_format` {time_format!r}"
     elif table.types[column].endswith(("INT", "INTEGER")):
         value, kind = f"TRY_CAST({cell} AS BIGINT)", "integer"
     elif is_numeric(table, column):

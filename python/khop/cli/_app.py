@@ -1,8 +1,11 @@
 """Joins the commands, and turns what goes wrong in them into one line."""
 
+import contextlib
 import logging
+import re
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 
 import typer
 
@@ -25,29 +28,67 @@ app.command("import")(import_)
 for command in (info, train, predict, partition, doctor):
     app.command()(command)
 
+# The first half passes over quoted text, which is the user's. An apostrophe opens no quote, and
+# a span must stand as a word of its own, which one inside a file's name does not.
+_ARGUMENT = re.compile(
+    r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1"""
+    r"|(?<![^\s(])`(?P<name>\w+)(?:=(?P<value>[^`]+))?`(?![^\s,;:.)]|\.\S)"
+)
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 1 for bad input, 2 for bad usage."""
-    log, handler = logging.getLogger("khop"), logging.StreamHandler(sys.stdout)
-    level = log.level
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
     try:
-        typer.main.get_command(app).main(arguments, prog_name="khop")
+        with _notes_and_warnings():
+            typer.main.get_command(app).main(arguments, prog_name="khop")
     except SystemExit as stop:
         return int(stop.code or 0)
     except (ValueError, TypeError, IndexError, OSError, MemoryError, C.CudaError) as error:
-        print(f"khop: {_one_line(error)}", file=sys.stderr)
+        print(f"khop: {with_flags(_one_line(error))}", file=sys.stderr)
         return 1
     except RuntimeError as error:
         if "allocate" not in str(error):  # torch has no exception of its own for this
             raise
         print("khop: out of memory; lower --batch-size, --hidden or --fanouts", file=sys.stderr)
         return 1
+    return 0
+
+
+def with_flags(message: str) -> str:
+    """Rewrites the library's `add_nodes=True` as --add-nodes, if some command has that flag."""
+    commands = typer.main.get_group(app).commands.values()
+    flags = {flag for c in commands for p in c.params for flag in (*p.opts, *p.secondary_opts)}
+
+    def rewrite(span: re.Match[str]) -> str:
+        name, value = (span["name"] or "").replace("_", "-"), span["value"]
+        flag = f"--no-{name}" if value == "False" else f"--{name}"
+        if flag not in flags or value == "None":
+            return span[0]
+        return flag if value in (None, "True", "False") else flag + " " + value.strip("\"'")
+
+    return _ARGUMENT.sub(rewrite, message)
+
+
+class _Flags(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return with_flags(super().format(record))
+
+
+@contextlib.contextmanager
+def _notes_and_warnings() -> Iterator[None]:
+    """Prints what the library logs, and puts flags in that and in its warnings."""
+    log, handler = logging.getLogger("khop"), logging.StreamHandler(sys.stdout)
+    level, plain = log.level, warnings.formatwarning
+    handler.setFormatter(_Flags())
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    warnings.formatwarning = lambda text, *place: plain(with_flags(str(text)), *place)  # type: ignore[assignment]
+    try:
+        yield
     finally:
+        warnings.formatwarning = plain
         log.removeHandler(handler)
         log.setLevel(level)
-    return 0
 
 
 def _one_line(error: Exception) -> str:
