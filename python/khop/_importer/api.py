@@ -132,7 +132,7 @@ def import_tables(
         )
         spec = Spec({name: node_spec}, [edge_spec])
     build(folder, spec, rules, as_bytes(memory, "memory"))
-    return open_whole(path)
+    return open_whole(folder)
 
 
 def _refuse(options: dict[str, Any], source: str) -> None:
