@@ -25,7 +25,8 @@ if C.build_id() != f"{__version__}+{_stub_hash}":
         f"({_PACKAGE}); reinstall khop, or run `make build` in its source folder"
     )
 
-C.set_converters(torch._C._to_dlpack, torch._C._from_dlpack)
+# The public twins of these wrap them in Python, which every tensor of every call would pay for.
+C.set_converters(torch._C._to_dlpack, torch._C._from_dlpack)  # noqa: SLF001
 
 CPU = torch.device("cpu")
 POOLED_BYTES = 1 << 20  # torch's own allocator serves smaller tensors as well

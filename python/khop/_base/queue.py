@@ -41,7 +41,7 @@ class SampleQueue:
     def _adopt(self, native: C.SampleQueue, pin_memory: bool, join: bool = False) -> None:
         self._native, self._pin_memory = native, pin_memory
         self._joined_in = self._pinned_in = 0  # process ids, since a fork copies these
-        util.register_after_fork(self, type(self)._after_fork)
+        util.register_after_fork(self, SampleQueue._after_fork)
         if join:
             self._join()
 

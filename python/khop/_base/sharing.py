@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from khop._base.engine import C
 
 T = TypeVar("T")
+Layout = tuple[int, tuple[int, ...], tuple[int, ...]]  # offset, shape and strides
 TensorMap = Callable[[torch.Tensor], torch.Tensor]
 
 _files = WeakIdKeyDictionary()  # a mapped storage's path and stamp
@@ -38,9 +39,7 @@ def map_file(path: Path) -> torch.Tensor:
     return data
 
 
-def _map_again(
-    path: Path, stamp: object, dtype: torch.dtype, layout: tuple[Any, ...]
-) -> torch.Tensor:
+def _map_again(path: Path, stamp: object, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
     if _stamp(path) != stamp:
         raise OSError(f"{path} was replaced while it was being sent to this process")
     view: torch.Tensor = torch.empty(0, dtype=dtype).set_(map_file(path).untyped_storage(), *layout)
@@ -60,7 +59,7 @@ class _Portable:
     def __reduce__(self) -> tuple[object, ...]:
         return _same, (self.tensor,)
 
-    def for_process(self) -> tuple[object, ...]:
+    def for_process(self) -> tuple[Callable[..., torch.Tensor], tuple[object, ...]]:
         tensor = self.tensor
         if tensor.layout == torch.sparse_csr:
             parts = _copies.setdefault(

@@ -99,7 +99,7 @@ def contents_of(data: Dataset) -> Contents:
 def dataset_of(contents: Contents) -> Dataset:
     """A dataset of contents that need no check."""
     data = object.__new__(Dataset)
-    data._fill(contents)  # noqa: SLF001 (and the way back)
+    data._fill(contents)
     return data
 
 

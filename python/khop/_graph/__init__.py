@@ -13,7 +13,7 @@ from khop._graph.block import (
     bipartite_of,
     block_of_pairs,
 )
-from khop._graph.build import MAX_NODES, as_pairs
+from khop._graph.build import MAX_NODES, as_pairs, from_edges
 from khop._graph.graph import Graph, graph_of, structure_of
 from khop._graph.relations import (
     REVERSE_PREFIX,

@@ -87,7 +87,8 @@ class Run:
         for step, nodes in enumerate(needed[1:]):
             tables = self.layer(f"layer {step + 1}/{depth}", tables, stored, nodes, step)
             stored = nodes
-        return [x and self.result(t, x.host_rows(), stored, asked) for t, x in enumerate(tables)]
+        rows = [None if table is None else table.host_rows() for table in tables]
+        return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(rows)]
 
     def result(
         self, t: int, table: torch.Tensor, stored: Ids | None, asked: Ids | None

@@ -15,7 +15,7 @@ from khop._base.arguments import as_flag, as_function, as_int, as_random_seed, c
 from khop._graph import Structure
 from khop._loader.recipe import Recipe, Schedule
 from khop._loader.sources.choice import source_for
-from khop._loader.sources.source import Source
+from khop._loader.sources.source import BatchSource
 from khop._loader.timings import Timings
 from khop._sampling import Fanouts, HopSampler, NeighbourSampler, Options, Sampler, UserSampler
 
@@ -115,7 +115,7 @@ class Loader:
             self._begun = True
             return Pass(self._batches(self._cursor, self._source))
 
-    def _batches(self, cursor: Cursor, source: Source) -> Iterator[object]:
+    def _batches(self, cursor: Cursor, source: BatchSource) -> Iterator[object]:
         timings, asked = cursor.timings, perf_counter()
         steps = range(cursor.step, len(self))
         for result in source.results(self._schedule(cursor), steps, timings.stages):

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from khop._base.arguments import as_function, as_int
-from khop._loader import Source
 from khop.nn._linear import linear
 from khop.ops._checks import check_floats
+from khop.ops._kernels import Source
 
 
 class TypedInputs(torch.nn.Module):

@@ -36,15 +36,15 @@ class GCNConv(Layer):
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
         given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
-        block, loops = given.block, int(self.add_self_loops)
-        if not block.same_type:
+        lists, loops = given.block, int(self.add_self_loops)
+        if not lists.same_type:
             raise ValueError("GCNConv needs sources and destinations of one node type")
-        edges = with_self_loops(self, block) if loops else block.by_position
-        eligible = block.eligible_degrees(without_loops=bool(loops)).to(
+        edges = with_self_loops(self, lists) if loops else lists.by_position
+        eligible = lists.eligible_degrees(without_loops=bool(loops)).to(
             sum_dtype(self.lin.weight.dtype)
         )
         norms = torch.where(eligible + loops > 0, (eligible + loops).rsqrt(), 0)
-        sizes, own = edges.indptr.diff(), norms[: block.num_dst_nodes]
+        sizes, own = edges.indptr.diff(), norms[: lists.num_dst_nodes]
         scales = own * eligible[: len(own)] / (sizes - loops).clamp(min=1)
         weights = combine_ends(edges, norms.unsqueeze(1), scales.unsqueeze(1), "mul")
         if loops:

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Mapping
+from typing import cast
 
 import torch
 import torch.nn.functional as F
 
 from khop._base.arguments import as_int, as_number
-from khop._graph import Block, ByType, Graph, RelationKey, TypedBlock, structure_of
-from khop._loader import Source
+from khop._graph import Block, Graph, RelationKey, TypedBlock, structure_of
 from khop.nn._embedding import TypedInputs
 from khop.nn._gat import GATConv
 from khop.nn._gcn import GCNConv
@@ -17,7 +17,8 @@ from khop.nn._layer import Layer, is_private, rows_for
 from khop.nn._linear import first_rows, linear, relu
 from khop.nn._relational import HeteroConv, RGCNConv
 from khop.nn._sage import SAGEConv
-from khop.nn._stack import Activations, Stack, each
+from khop.nn._stack import Activations, NodeIds, Stack, each
+from khop.ops._kernels import Source
 
 
 class _Model(Stack):
@@ -152,9 +153,9 @@ class _TypedModel(_Model):
             num_layers,
             dropout,
         )
-        self.inputs = TypedInputs(inputs, graph.num_nodes, hidden)
+        self.inputs = TypedInputs(inputs, cast(Mapping[str, int], graph.num_nodes), hidden)
 
-    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
+    def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
         return each(self._drop, self.inputs(rows_for(self.inputs, x) or {}, n_id))
 
 
@@ -198,7 +199,7 @@ class _RGATLayer(Layer):
 
     def forward(self, block: TypedBlock, x: Mapping[str, Source]) -> dict[str, torch.Tensor]:
         messages = self.attention(block, rows_for(self.attention, x))
-        own = each(first_rows, x, block.num_dst_nodes)
+        own = {t: first_rows(rows, block.num_dst_nodes[t]) for t, rows in x.items()}
         return {
             t: linear(own[t], self.root.weight) + self.root.bias + messages.get(t, 0) for t in own
         }

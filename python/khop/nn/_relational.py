@@ -6,11 +6,11 @@ import torch
 
 from khop._base.arguments import as_choice, as_int, as_list, check_mapping
 from khop._graph import Graph, RelationKey, Schema, TypedBlock
-from khop._loader import Source
 from khop.nn._layer import Layer, check_module, glorot, layer_inputs, optional_bias, rows_for
 from khop.nn._linear import add_bias, first_rows, linear
 from khop.ops._autograd import aggregate
 from khop.ops._checks import as_typed_block, check_rows
+from khop.ops._kernels import Source
 from khop.ops._relations import CROSS_REDUCERS, across_relations
 
 

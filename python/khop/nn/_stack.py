@@ -1,7 +1,7 @@
 """Models as stacks of steps, which both a batch and `khop.infer` can run."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import torch
 
@@ -9,15 +9,18 @@ from khop._base.arguments import check_mapping, is_dense
 from khop._base.rows import is_sparse
 from khop._data import Rows, gathered
 from khop._graph import Block, ByType, Graph, TypedBlock, structure_of
-from khop._loader import Batch, Source
+from khop._loader import Batch
 from khop._sampling import Sample
 from khop.nn._layer import Layer, check_module, rows_for
 from khop.nn._linear import first_rows
+from khop.ops._kernels import Source
 
+T = TypeVar("T")
 Activations: TypeAlias = ByType[Source] | None  # a row for each node, between two layers
+NodeIds: TypeAlias = ByType[torch.Tensor] | None
 
 
-def each(function: Callable[..., object], x: object, *more: Any) -> Any:
+def each(function: Callable[..., T], x: object, *more: Any) -> ByType[T] | None:
     """Applies a function to rows, or to each node type's."""
     if isinstance(x, Mapping):
         return {t: function(rows, *(other[t] for other in more)) for t, rows in x.items()}
@@ -29,7 +32,7 @@ class Stages(NamedTuple):
 
     depth: int
     encodes: bool  # whether `encode` computes anything
-    encode: Callable[[Activations, ByType[torch.Tensor]], Activations]  # treats each node alone
+    encode: Callable[[Activations, NodeIds], Activations]  # treats each node alone
     step: Callable[[int, Block | TypedBlock, Activations], Activations]  # passes messages once
 
 
@@ -39,7 +42,7 @@ class Stack(torch.nn.Module):
     _depth: int
     _encodes = False
 
-    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
+    def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
         return x
 
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
@@ -64,7 +67,7 @@ class Stack(torch.nn.Module):
 
     def _unpack(
         self, batch: Sample | Graph, x: Activations
-    ) -> tuple[list[Block | TypedBlock], Activations, ByType[torch.Tensor]]:
+    ) -> tuple[list[Block | TypedBlock], Activations, NodeIds]:
         if isinstance(batch, Graph):
             whole = structure_of(batch).block
             self._check_given(x, whole)
@@ -83,7 +86,8 @@ class Stack(torch.nn.Module):
         x = batch.nodes.lazily("x") if x is None and isinstance(batch, Batch) else x
         if x is None and not self._encodes:
             raise ValueError("the model needs x: pass it, or give the dataset a node column 'x'")
-        return blocks, each(first_rows, x, counts), each(first_rows, batch.n_id, counts)
+        n_id = each(lambda ids, count: ids[:count], batch.n_id, counts)
+        return blocks, each(first_rows, x, counts), n_id
 
     def _check_given(self, x: Any, block: Block | TypedBlock) -> None:
         """Modules of the user's own, such as an embedding, may come first and take any dtype."""
@@ -131,7 +135,7 @@ class Sequential(Stack):
             x = each(self.parts[index], each(gathered, x))
         return x
 
-    def _encode(self, x: Activations, n_id: ByType[torch.Tensor]) -> Activations:
+    def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
         return self._row_wise(0, self._bounds[0], x)
 
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:

@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.data.storage import BaseStorage
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
+from khop._base.arguments import ArrayLike
 from khop._data import Dataset, contents_of, dataset_of
-from khop._graph import Graph, structure_of
+from khop._graph import Graph, RelationKey, structure_of
 from khop._loader import Batch
 from khop._sampling import hops_of
-from khop.pyg._structure import entries_of, stores_of
+from khop.pyg._structure import PygData, entries_of, stores_of
 
 STRUCTURE = ("edge_index", "adj_t", "num_nodes")
-Select = Callable[[torch.Tensor], Any]
+Select = Callable[[torch.Tensor], object]
 
 
 class Attributes:
@@ -27,7 +29,7 @@ class Attributes:
         blank: What each batch starts as a copy of. It carries the attributes of the whole graph.
     """
 
-    def __init__(self, data: Any, graph: Graph) -> None:
+    def __init__(self, data: PygData | Dataset, graph: Graph) -> None:
         self._schema = schema = structure_of(graph).schema
         self._seen = _contents(data)
         # By (of edges, owner, name): what undoes a column's conversion, and what selects by id
@@ -42,23 +44,22 @@ class Attributes:
             return
         self.blank = copy.copy(data)
         nodes, edges = stores_of(self.blank)
+        types, relations = enumerate(schema.types.keys), enumerate(schema.relations.keys)
         self.dataset = Dataset(
             graph,
-            schema.types.pack(
-                [self._columns(nodes.get(k), False, t) for t, k in enumerate(schema.types.keys)]
-            ),
-            schema.relations.pack(
-                [self._columns(edges[k], True, r) for r, k in enumerate(schema.relations.keys)]
-            ),
+            schema.types.pack([self._columns(nodes.get(k), False, t) for t, k in types]),
+            schema.relations.pack([self._columns(edges[k], True, r) for r, k in relations]),
         )
 
-    def describes(self, data: Any) -> bool:
+    def describes(self, data: PygData | Dataset) -> bool:
         """False once an attribute of `data` was added, removed or replaced."""
         now = _contents(data)
         return now.keys() == self._seen.keys() and all(now[k] is self._seen[k] for k in now)
 
-    def _columns(self, store: Any, of_edges: bool, owner: int) -> dict[str, Any]:
-        columns: dict[str, Any] = {}
+    def _columns(
+        self, store: BaseStorage | None, of_edges: bool, owner: int
+    ) -> dict[str, ArrayLike]:
+        columns: dict[str, ArrayLike] = {}
         if store is None or (of_edges and "edge_index" not in store and "adj_t" not in store):
             return columns
         if of_edges and "adj_t" in store:
@@ -80,37 +81,36 @@ class Attributes:
             self._restore[key] = _restorer(value, dim)
         return columns
 
-    def data_of(self, batch: Batch, subgraph_type: str, roots: torch.Tensor | None) -> Any:
+    def data_of(self, batch: Batch, subgraph_type: str, roots: torch.Tensor | None) -> PygData:
         """`roots` maps a disjoint batch's seeds to the numbers that PyG's `batch` gives them."""
-        out, schema = copy.copy(self.blank), self._schema
-        device = hops_of(batch).node_ids[0].device
+        out, schema, hops = copy.copy(self.blank), self._schema, hops_of(batch)
+        device = hops.node_ids[0].device
         if device.type != "cpu":
             self._move_shared(out, device)
         by_hop = subgraph_type == "directional"  # other edges are not in order of hop
         for t, key in enumerate(schema.types.keys):
-            store, ids = self.store(out, key), hops_of(batch).node_ids[t]
+            store, ids = self.store(out, key), hops.node_ids[t]
             store.update(self._rows(batch, False, t))
             if "num_nodes" in store:
                 store.num_nodes = len(ids)
             if "n_id" not in store:
                 store.n_id = ids
-            if batch.batch is not None:
-                seeds = schema.types.unpack(batch.batch, "batch")[t]
-                store.batch = seeds if roots is None else roots[seeds]
+            if hops.roots is not None:
+                store.batch = hops.roots[t] if roots is None else roots[hops.roots[t]]
             elif not schema.typed:
                 store.batch = None
-            store.num_sampled_nodes = list(hops_of(batch).nodes_per_hop[t]) if by_hop else None
+            store.num_sampled_nodes = list(hops.nodes_per_hop[t]) if by_hop else None
 
         mirrored = self._mirrored(batch) if subgraph_type == "bidirectional" else None
         for r, relation in enumerate(schema.relations.keys):
-            store, pairs = self.store(out, relation), hops_of(batch).pairs[r]
+            store, pairs = self.store(out, relation), hops.pairs[r]
             chosen: torch.Tensor | None = None
             has_ids = True
             if mirrored is not None:
                 pairs, chosen = mirrored[r]
                 has_ids = chosen is not None
             if "adj_t" in store:
-                shape = [len(hops_of(batch).node_ids[t]) for t in reversed(schema.endpoints[r])]
+                shape = [len(hops.node_ids[t]) for t in reversed(schema.endpoints[r])]
                 order = (pairs[1] * shape[1] + pairs[0]).argsort()
                 pairs, chosen = pairs[:, order], order if chosen is None else chosen[order]
             rows = self._rows(batch, True, r, chosen if has_ids else None)
@@ -123,12 +123,12 @@ class Attributes:
             for name, value in rows.items():
                 store[name] = value
             if has_ids and "e_id" not in store:
-                ids = hops_of(batch).edge_ids[r]
+                ids = hops.edge_ids[r]
                 store.e_id = ids if chosen is None else ids[chosen]
-            store.num_sampled_edges = list(hops_of(batch).edges_per_hop[r]) if by_hop else None
+            store.num_sampled_edges = list(hops.edges_per_hop[r]) if by_hop else None
         return out
 
-    def store(self, data: Any, key: Any) -> Any:
+    def store(self, data: PygData, key: str | RelationKey) -> BaseStorage:
         return data[key] if self._schema.typed else data.stores[0]
 
     def _rows(
@@ -150,7 +150,7 @@ class Attributes:
                 values[key[2]] = select(ids if chosen is None else ids[chosen])
         return values
 
-    def _move_shared(self, out: Any, device: torch.device) -> None:
+    def _move_shared(self, out: PygData, device: torch.device) -> None:
         """Moves the tensors that a batch takes whole from the blank."""
         axes = self._schema.types.keys, self._schema.relations.keys
         replaced = {
@@ -178,26 +178,28 @@ class Attributes:
         return [(torch.stack([both.row, both.col]), both.edge)]
 
 
-def _contents(data: Any) -> dict[tuple[int, str], Any]:
+def _contents(data: PygData | Dataset) -> dict[tuple[int, str], object]:
     stores = [] if isinstance(data, Dataset) else data.stores
     return {(id(store), name): value for store in stores for name, value in store.items()}
 
 
-def _blank_of(data: Dataset) -> Any:
+def _blank_of(data: Dataset) -> PygData:
     graph, no_edges = data.graph, torch.empty(2, 0, dtype=torch.int64)
     if graph.relations is None:
         for name in data.nodes.keys() & data.edges.keys():
             raise ValueError(f"Data cannot hold both the node and the edge column {name!r}")
         return Data(edge_index=no_edges, num_nodes=graph.num_nodes)
     blank = HeteroData()
-    for node_type, count in graph.num_nodes.items():
+    for node_type, count in zip(
+        graph.node_types or (), structure_of(graph).node_counts, strict=True
+    ):
         blank[node_type].num_nodes = count
     for relation in graph.relations:
         blank[relation].edge_index = no_edges
     return blank
 
 
-def _restorer(value: Any, dim: int) -> Select:
+def _restorer(value: object, dim: int) -> Select:
     layout = getattr(value, "layout", torch.strided)
     if layout != torch.strided:
         return lambda rows: rows.to_sparse(layout=layout)

@@ -2,15 +2,17 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.utils.data import DataLoader
 from torch_geometric.sampler import NumNeighbors
+from torch_geometric.sampler.base import SubgraphType
 
 from khop._base.arguments import (
     INT64_MAX,
+    ArrayLike,
     as_choice,
     as_flag,
     as_function,
@@ -18,20 +20,23 @@ from khop._base.arguments import (
     as_int64,
     as_text,
 )
-from khop._graph import Graph, is_key, structure_of
+from khop._base.devices import Device
+from khop._data import Dataset
+from khop._graph import Graph, Structure, is_key, structure_of
 from khop._loader import (
     WORKER_ARGUMENTS,
     Batch,
+    BatchSource,
     Plan,
     Recipe,
     Schedule,
-    Source,
+    Transform,
     source_for,
     step_of,
 )
-from khop._sampling import NeighbourSampler, Options, as_hops
+from khop._sampling import Fanouts, NeighbourSampler, Options, as_hops
 from khop.pyg._attributes import Attributes
-from khop.pyg._structure import graph_to_sample, stores_of
+from khop.pyg._structure import PygData, graph_to_sample, stores_of
 
 ORDERING = ("batch_size", "shuffle", "sampler", "batch_sampler", "drop_last", "generator")
 IGNORED = (*WORKER_ARGUMENTS, "collate_fn", "dataset")  # PyG itself discards the last two
@@ -41,30 +46,37 @@ UNSUPPORTED = {
     "custom_cls": "batches have the class of data",
 }
 LONGEST_RUN = 256  # batches read ahead from a sampler, which may be endless
+NumNeighborsLike: TypeAlias = Fanouts | NumNeighbors
 
 
-class Adapter(DataLoader[Any]):
+class Drawing(NamedTuple):
+    """PyG's arguments on how neighbours are drawn."""
+
+    replace: bool
+    subgraph_type: SubgraphType | str
+    disjoint: bool
+    temporal_strategy: str
+    directed: bool
+
+
+class Adapter(DataLoader[PygData]):
     """A subclass makes the plan for its inputs, and labels the batches."""
 
     _times: torch.Tensor | None  # of the inputs
 
     def _read(
         self,
-        data: Any,
-        num_neighbors: Any,
-        *,
-        replace: bool,
-        subgraph_type: Any,
-        disjoint: bool,
-        temporal_strategy: str,
+        data: PygData | Dataset,
+        num_neighbors: NumNeighborsLike,
+        drawing: Drawing,
         time_attr: str | None,
         weight_attr: str | None,
-        transform: Callable[[Any], Any] | None,
-        directed: bool,
+        transform: Transform | None,
         others: dict[str, Any],
     ) -> None:
         """Checks the arguments that do not concern the inputs, and builds the graph."""
         name = type(self).__name__
+        replace, subgraph_type, disjoint, temporal_strategy, directed = drawing
         for key, value in others.items():
             if key in UNSUPPORTED and value is not None:
                 raise ValueError(f"{name} does not support {key}: {UNSUPPORTED[key]}")
@@ -93,16 +105,18 @@ class Adapter(DataLoader[Any]):
         if replace and any("adj_t" in s for s in stores_of(self._attributes.blank)[1].values()):
             raise ValueError("replace=True repeats edges, which adj_t cannot hold; give edge_index")
         self._fanouts = _fanouts(num_neighbors, self._graph)
-        self._sample_options: dict[str, Any] = {
-            "replace": replace,
-            "weighted": weight_attr is not None,
-            "disjoint": disjoint,
-            "induced": self._subgraph_type == "induced",
-        }
-        if time_attr is not None:
-            self._sample_options.update(inclusive=True, temporal=temporal_strategy)
+        timed, induced = time_attr is not None, self._subgraph_type == "induced"
+        self._options = Options(
+            replace, weight_attr is not None, disjoint, induced, inclusive=timed
+        )
+        if timed:
+            self._options = dataclasses.replace(self._options, temporal=temporal_strategy)
 
-    def _start(self, count: int, input_id: Any, device: Any) -> None:
+    @property
+    def _whole(self) -> Structure:
+        return structure_of(self._graph)
+
+    def _start(self, count: int, input_id: ArrayLike | None, device: Device | None) -> None:
         """Readies the batches, once the subclass has read its `count` inputs."""
         ordering = self._ordering
         super().__init__(range(count), **ordering)  # type: ignore[arg-type]
@@ -114,27 +128,25 @@ class Adapter(DataLoader[Any]):
         self._source = self._new_source()
         self._copies: dict[int, torch.Tensor] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         remade = ("_source", "_attributes", "_copies")
         return {name: value for name, value in vars(self).items() if name not in remade}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self._attributes, self._copies = Attributes(self.data, self._graph), {}
         self._source = self._new_source()
 
-    def _new_source(self) -> Source:
-        data, graph = self._attributes.dataset, structure_of(self._graph)
-        timed = self._times is not None
-        options = Options(**self._sample_options).native(graph, self._fanouts, timed)
-        plan, size = self._plan(slice(None)), self.batch_size or 1
+    def _new_source(self) -> BatchSource:
+        options = self._options.native(self._whole, self._fanouts, self._times is not None)
+        data, plan, size = self._attributes.dataset, self._plan(slice(None)), self.batch_size or 1
         return source_for(Recipe.checked(data, plan, NeighbourSampler(options), size, self._device))
 
     def _plan(self, items: torch.Tensor | slice) -> Plan:
         """For these of the inputs."""
         raise NotImplementedError
 
-    def _label(self, batch: Any, items: torch.Tensor, attributes: Attributes) -> Any:
+    def _label(self, batch: Batch, items: torch.Tensor, attributes: Attributes) -> PygData:
         """The batch as PyG's data. `items` are its positions among the inputs."""
         raise NotImplementedError
 
@@ -149,18 +161,18 @@ class Adapter(DataLoader[Any]):
     def _input_ids(self, items: torch.Tensor) -> torch.Tensor | None:
         return items if self._input_id is None else self._pick(self._input_id, items)
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[object]:  # type: ignore[override]
         if self._own_order:
             assert self.batch_sampler is not None
             return self._pass(_runs(self.batch_sampler, self._count, "the sampler"))
         return self._pass(None)
 
-    def __call__(self, index: Any) -> Any:
+    def __call__(self, index: ArrayLike) -> object:
         """The batch of the inputs at these positions."""
         (batch,) = self._pass(_runs([index], self._count, "index"))
         return batch
 
-    def _pass(self, runs: Iterable[list[torch.Tensor]] | None) -> Iterator[Any]:
+    def _pass(self, runs: Iterable[list[torch.Tensor]] | None) -> Iterator[object]:
         if not self._attributes.describes(self.data):
             self._attributes = Attributes(self.data, self._graph)
             self._source = self._new_source()
@@ -168,16 +180,16 @@ class Adapter(DataLoader[Any]):
         where = "cpu" if self.generator is None else self.generator.device
         random_seed = int(torch.randint(INT64_MAX, (), generator=self.generator, device=where))
 
-        def convert(batch: Batch, order: torch.Tensor | None) -> Any:
+        def convert(batch: Batch, order: torch.Tensor | None) -> object:
             items = torch.cat(step_of(batch).input_ids)
             data = self._label(batch, items if order is None else order[items], attributes)
             return data if self.transform is None else self.transform(data)
 
-        def epoch(source: Source, schedule: Schedule) -> Iterator[Batch]:
+        def epoch(source: BatchSource, schedule: Schedule) -> Iterator[Batch]:
             steps = range(schedule.native().steps(source.recipe.plan.size))
             return source.results(schedule, steps, {})
 
-        def batches() -> Iterator[Any]:
+        def batches() -> Iterator[object]:
             recipe = source.recipe
             if runs is None:
                 schedule = Schedule(recipe.batch_size, self._shuffle, self.drop_last, random_seed)
@@ -196,7 +208,7 @@ class Adapter(DataLoader[Any]):
 
 
 def _check_ordering(
-    batch_size: Any = 1, shuffle: Any = None, generator: Any = None, **samplers: Any
+    batch_size: object = 1, shuffle: object = None, generator: object = None, **samplers: object
 ) -> None:
     """What torch's DataLoader takes on trust."""
     as_int(batch_size, "batch_size", least=1)
@@ -210,7 +222,7 @@ def _check_ordering(
             raise TypeError(f"{name} must yield positions among the inputs, not be {given!r:.60}")
 
 
-def _fanouts(num_neighbors: Any, graph: Graph) -> Any:
+def _fanouts(num_neighbors: NumNeighborsLike, graph: Graph) -> object:
     if isinstance(num_neighbors, dict):
         for key in num_neighbors:
             if not is_key(key):
@@ -225,7 +237,7 @@ def _fanouts(num_neighbors: Any, graph: Graph) -> Any:
     return NumNeighbors(num_neighbors.values, num_neighbors.default).get_values(graph.relations)
 
 
-def _runs(batches: Iterable[Any], count: int, name: str) -> Iterator[list[torch.Tensor]]:
+def _runs(batches: Iterable[object], count: int, name: str) -> Iterator[list[torch.Tensor]]:
     """Groups batches into what the engine makes in one pass: equal sizes, but for a short last."""
     run: list[torch.Tensor] = []
     for indices in batches:

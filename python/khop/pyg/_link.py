@@ -1,17 +1,21 @@
 """PyG's LinkNeighborLoader."""
 
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
 import torch
 from torch_geometric.sampler import NegativeSampling
+from torch_geometric.sampler.base import SubgraphType
 
-from khop._base.arguments import as_flag, as_int64, as_number, as_tensor, as_weights
+from khop._base.arguments import ArrayLike, as_flag, as_int64, as_number, as_tensor, as_weights
+from khop._base.devices import Device
 from khop._base.engine import C, context
-from khop._graph import MAX_NODES, as_pairs, edges_of, is_key, reverses_of, structure_of
-from khop._loader import LinkBatch, LinkPlan, Plan, step_of
+from khop._data import Dataset
+from khop._graph import MAX_NODES, as_pairs, edges_of, is_key, reverses_of
+from khop._loader import Batch, LinkPlan, Plan, Transform, step_of
 from khop.pyg._attributes import Attributes
-from khop.pyg._base import Adapter
+from khop.pyg._base import Adapter, Drawing, NumNeighborsLike
+from khop.pyg._structure import PygData
 
 
 class LinkNeighborLoader(Adapter):
@@ -28,49 +32,38 @@ class LinkNeighborLoader(Adapter):
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        edge_label_index: Any = None,
-        edge_label: Any = None,
-        edge_label_time: Any = None,
+        data: PygData | Dataset,
+        num_neighbors: NumNeighborsLike,
+        edge_label_index: ArrayLike | None = None,
+        edge_label: ArrayLike | None = None,
+        edge_label_time: ArrayLike | None = None,
         replace: bool = False,
-        subgraph_type: Any = "directional",
+        subgraph_type: SubgraphType | str = "directional",
         disjoint: bool = False,
         temporal_strategy: str = "uniform",
-        neg_sampling: Any = None,
+        neg_sampling: NegativeSampling | dict[str, object] | str | None = None,
         neg_sampling_ratio: float | None = None,
         time_attr: str | None = None,
         weight_attr: str | None = None,
-        transform: Callable[[Any], Any] | None = None,
+        transform: Transform | None = None,
         transform_sampler_output: None = None,
         is_sorted: bool = False,
         filter_per_worker: bool | None = None,
         neighbor_sampler: None = None,
         directed: bool = True,
         *,
-        input_id: Any = None,
+        input_id: ArrayLike | None = None,
         hide_targets: bool = False,
-        device: Any = None,
-        **kwargs: Any,
+        device: Device | None = None,
+        **kwargs: object,
     ) -> None:
         if (edge_label_time is None) != (time_attr is None):
             raise ValueError("sampling by time needs both edge_label_time and time_attr")
         kwargs.update(
             transform_sampler_output=transform_sampler_output, neighbor_sampler=neighbor_sampler
         )
-        self._read(
-            data,
-            num_neighbors,
-            replace=replace,
-            subgraph_type=subgraph_type,
-            disjoint=disjoint,
-            temporal_strategy=temporal_strategy,
-            time_attr=time_attr,
-            weight_attr=weight_attr,
-            transform=transform,
-            directed=directed,
-            others=kwargs,
-        )
+        drawing = Drawing(replace, subgraph_type, disjoint, temporal_strategy, directed)
+        self._read(data, num_neighbors, drawing, time_attr, weight_attr, transform, kwargs)
         self.edge_label_index = edge_label_index
         self._read_targets(edge_label_index)
         count = self._pairs.shape[1]
@@ -90,8 +83,8 @@ class LinkNeighborLoader(Adapter):
 
     def _read_targets(self, given: Any) -> None:
         graph, name = self._graph, "edge_label_index"
-        types, relations = structure_of(graph).schema.types, structure_of(graph).schema.relations
-        self._key: Any = relations.keys[0]
+        types, relations = self._whole.schema.types, self._whole.schema.relations
+        self._key = relations.keys[0]
         if relations.typed:
             listed = isinstance(given, list | tuple) and len(given) > 0
             whole = listed and is_key(tuple(given))
@@ -102,7 +95,8 @@ class LinkNeighborLoader(Adapter):
                 )
             key, given = (given, None) if whole else given
             # PyG lets a relation go by its name alone, or by its two node types.
-            key = self._attributes.blank._to_canonical(*([key] if isinstance(key, str) else key))
+            canonical = self._attributes.blank._to_canonical  # noqa: SLF001 (it has no public twin)
+            key = canonical(*([key] if isinstance(key, str) else key))
             if not isinstance(key, tuple) or len(key) != 3:
                 raise ValueError(f"{name} names {key!r}, which is not one of {relations.keys}")
             self._key = key
@@ -111,11 +105,9 @@ class LinkNeighborLoader(Adapter):
             given = edges_of(graph, relations.index(self._key, name)).pairs
         self._pairs = as_pairs(given, name).as_subclass(torch.Tensor).long().contiguous().clone()
         for end, t in enumerate(self._ends):
-            C.check_node_ids(
-                context(), f"{name}[{end}]", self._pairs[end], structure_of(graph).types[t]
-            )
+            C.check_node_ids(context(), f"{name}[{end}]", self._pairs[end], self._whole.types[t])
 
-    def _read_negatives(self, given: Any) -> None:
+    def _read_negatives(self, given: object) -> None:
         try:
             self.neg_sampling = negatives = NegativeSampling.cast(given)
         except (TypeError, ValueError) as error:
@@ -126,12 +118,12 @@ class LinkNeighborLoader(Adapter):
         for name, t in zip(("src_weight", "dst_weight"), self._ends, strict=True):
             weights = getattr(negatives, name, None)
             if weights is not None:
-                count = structure_of(self._graph).node_counts[t]
+                count = self._whole.node_counts[t]
                 weights = as_weights(weights, name, count, "nodes").double().contiguous()
             self._weights.append(weights)
 
         # The engine drops a negative that it cannot draw, which would leave a hole in a triplet.
-        born = structure_of(self._graph).node_arrays[self._ends[1]].get("times")
+        born = self._whole.node_arrays[self._ends[1]].get("times")
         if self._triplet and born is not None and self._times is not None and len(self._times):
             born = born if self._weights[1] is None else born[self._weights[1] > 0]
             if len(born) and self._times.min() < born.min():
@@ -140,7 +132,7 @@ class LinkNeighborLoader(Adapter):
                     f"{int(born.min())} to be that triplet's negative"
                 )
 
-    def _read_labels(self, given: Any) -> None:
+    def _read_labels(self, given: object) -> None:
         self._labels, count = None, self._pairs.shape[1]
         if given is None:
             return
@@ -155,17 +147,17 @@ class LinkNeighborLoader(Adapter):
         self._labels = labels + 1 if self._binary and count and labels.min() == 0 else labels
 
     def _hide_targets(self) -> None:
-        graph, schema = self._graph, structure_of(self._graph).schema
+        graph, schema = self._graph, self._whole.schema
         own = [r for r, key in enumerate(schema.relations.keys) if key == self._key]
         opposite = [r for r, ends in enumerate(schema.endpoints) if ends == self._ends[::-1]]
         reverses = reverses_of(graph, own[0]) if own else opposite
         timed = {
             r
             for r in own + reverses
-            if self._times is not None and "times" in structure_of(graph).edge_arrays[r]
+            if self._times is not None and "times" in self._whole.edge_arrays[r]
         }
         if timed:
-            self._sample_options["inclusive"] = False
+            self._options = dataclasses.replace(self._options, inclusive=False)
         self._hidden = sorted(set(own) - timed), sorted(set(reverses) - timed)
 
     def _plan(self, items: torch.Tensor | slice) -> Plan:
@@ -180,10 +172,10 @@ class LinkNeighborLoader(Adapter):
         options = C.LinkOptions()
         options.negatives = 0 if self.neg_sampling is None else float(self.neg_sampling.amount)
         options.draw_sources = self._binary
-        options.disjoint = bool(self._sample_options["disjoint"]) or self._times is not None
+        options.disjoint = bool(self._options.disjoint) or self._times is not None
         return LinkPlan(self._attributes.dataset, {self._key: targets}, options)
 
-    def _label(self, batch: LinkBatch, items: torch.Tensor, attributes: Attributes) -> Any:
+    def _label(self, batch: Batch, items: torch.Tensor, attributes: Attributes) -> PygData:
         pairs, count = step_of(batch).link_pairs[0], len(items)
         device = pairs.device
         # The target that each pair is, or is a negative of.
@@ -213,5 +205,5 @@ class LinkNeighborLoader(Adapter):
         return out
 
 
-def _names_edge_type(value: Any) -> bool:
+def _names_edge_type(value: object) -> bool:
     return is_key(tuple(value) if isinstance(value, list) else value)

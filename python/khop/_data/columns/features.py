@@ -126,7 +126,7 @@ class TieredTable(EngineTable):
         self.given, self.shape, self.dtype = features, features.shape, features.dtype
         self.tiers = features._tiers  # noqa: SLF001 (the one way into a Features)
 
-    device = property(lambda self: self.tiers.device)  # type: ignore[assignment]
+    device = property(lambda self: self.tiers.device)
 
     def native(self) -> C.Column:
         column = C.Column(self.tiers.built())

@@ -21,9 +21,9 @@ class DenseTable(EngineTable):
         return type(self), (portable(self.rows),)
 
     # Asked each time, since `module.to` moves a parameter in place.
-    shape = property(lambda self: self.rows.shape)  # type: ignore[assignment]
-    dtype = property(lambda self: self.rows.dtype)  # type: ignore[assignment]
-    device = property(lambda self: self.rows.device)  # type: ignore[assignment]
+    shape = property(lambda self: self.rows.shape)
+    dtype = property(lambda self: self.rows.dtype)
+    device = property(lambda self: self.rows.device)
 
     def native(self) -> C.Column:
         return C.Column(C.Table(engine_rows(self.rows)))

@@ -6,11 +6,11 @@ from khop._loader.recipe import Recipe
 from khop._loader.sources.gpu import GpuStream
 from khop._loader.sources.host import HostThreads
 from khop._loader.sources.partitions import Partitions
-from khop._loader.sources.source import Source
+from khop._loader.sources.source import BatchSource
 from khop._loader.sources.workers import Workers
 
 
-def source_for(recipe: Recipe) -> Source:
+def source_for(recipe: Recipe) -> BatchSource:
     if isinstance(recipe.data, PartitionedDataset):
         return Partitions(recipe)
     if recipe.num_workers:

@@ -8,7 +8,7 @@ from khop._loader.batch import Batch
 from khop._loader.recipe import Recipe, Schedule, Seconds
 
 
-class Source(ABC):
+class BatchSource(ABC):
     """Runs a recipe. Making one refuses a recipe that it cannot run, and readies the data."""
 
     placement = "cpu"  # where the graph and the columns are kept, in words
@@ -24,7 +24,7 @@ class Source(ABC):
         """Yields the transformed batches of these steps in order, and adds up what they took."""
 
 
-class LocalSource(Source):
+class LocalSource(BatchSource):
     """One whose batches are transformed as they are taken, in this process."""
 
     @abstractmethod
