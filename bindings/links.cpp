@@ -47,6 +47,7 @@ void bind_links(nb::module_& m) {
   m.def("split_by_pair", &split_by_pair, "context"_a, "graph"_a, "split"_a, "random_seed"_a,
         ReleaseGil());
   m.def("split_by_time", &split_by_time, "context"_a, "graph"_a, "split"_a, ReleaseGil());
+  m.def("ids_in_parts", &ids_in_parts, "parts"_a, "first"_a, "last"_a, ReleaseGil());
 
   m.def("pair_fingerprint", &pair_fingerprint, "context"_a, "graph"_a, "relation"_a, "reversed"_a,
         ReleaseGil());

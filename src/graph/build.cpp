@@ -6,6 +6,7 @@
 #include "graph/check.h"
 #include "graph/group.h"
 #include "graph/view.h"
+#include "graph/weigh.h"
 #include "khop/base/error.h"
 
 namespace khop {
@@ -122,18 +123,23 @@ Relation build_relation(const Context& context, const EdgeList& edges,
         filled<Time>(context, size, [&](Offset i) { return edges.times[view.edge_id(i)]; });
   }
   order_by_time(context, relation, types);
-  if (edges.weights.empty()) return relation;
-  if (edges.weights.dtype == DType::float32) {
-    sum_weights<float>(context, relation, view_of(relation, types), edges.weights);
-  } else if (edges.weights.dtype == DType::float64) {
-    sum_weights<double>(context, relation, view_of(relation, types), edges.weights);
-  } else {
-    fail<TypeError>("weights must be float32 or float64");
-  }
+  weigh(context, relation, types, edges.weights);
   return relation;
 }
 
 }  // namespace
+
+void weigh(const Context& context, Relation& relation, const std::vector<NodeType>& types,
+           const Matrix& weights) {
+  if (weights.empty()) return;
+  if (weights.dtype == DType::float32) {
+    sum_weights<float>(context, relation, view_of(relation, types), weights);
+  } else if (weights.dtype == DType::float64) {
+    sum_weights<double>(context, relation, view_of(relation, types), weights);
+  } else {
+    fail<TypeError>("weights must be float32 or float64");
+  }
+}
 
 Graph Graph::build(const Context& context, std::vector<NodeType> types,
                    const std::vector<EdgeList>& edges) {

@@ -99,4 +99,13 @@ EdgeParts split_by_time(const Context& context, const Graph& graph, const LinkSp
                      });
 }
 
+Array<Offset> ids_in_parts(const Array<std::uint8_t>& parts, int first, int last) {
+  const auto is_chosen = [&](int part) { return first <= part && part <= last; };
+  auto ids = zeroed_array<Offset>(std::count_if(parts.begin(), parts.end(), is_chosen));
+  for (Offset id = 0, count = 0; id < parts.size(); ++id) {
+    if (is_chosen(parts[id])) ids[count++] = id;
+  }
+  return ids;
+}
+
 }  // namespace khop

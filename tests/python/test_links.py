@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import khop
+from khop._graph import structure_of
 from support import assert_frequencies, edges, fields
 
 BUYS, REVERSE = ("user", "buys", "item"), ("item", "rev_buys", "user")
@@ -178,3 +179,28 @@ def test_a_split_by_time_keeps_equal_times_together():
     parts = khop.split_links(graph, 0.2, 0.2, by_time=True)
     assert [part.time.tolist() for part in parts] == [[1, 2, 3, 4], [7, 5, 5, 5], [8, 9]]
     assert [part.data.graph.num_edges for part in parts] == [4, 8, 10]
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+@pytest.mark.parametrize("count", [0, 3, 400])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_parts_graph_has_the_bits_of_one_built_from_its_edges(by_time, count, dtype, grouped):
+    pairs, time = torch.randint(30, (2, count)), torch.randint(20, (count,))
+    if grouped:  # the graph then stores no edge ids
+        pairs[1], time = pairs[1].sort().values, time.sort().values
+    weight, born = (torch.rand(count, dtype=dtype) - 0.1).relu(), torch.randint(20, (30,))
+
+    def graph_of(ids):
+        extras = {"weight": weight[ids], "time": time[ids], "node_time": born}
+        return khop.Graph.from_edges(pairs[:, ids], 30, **extras)
+
+    everything = torch.arange(count)
+    data = khop.Dataset(graph_of(everything), edges={"id": everything})
+    parts = khop.split_links(data, 0.3, 0.3, by_time=by_time)
+    assert sum(part.pairs.shape[1] for part in parts) == count
+    assert torch.equal(parts[0].pairs, pairs[:, parts[0].data.edges["id"]])
+    for part in parts:
+        found, expected = map(structure_of, (part.data.graph, graph_of(part.data.edges["id"])))
+        torch.testing.assert_close(found.edge_arrays, expected.edge_arrays, atol=0, rtol=0)
+        torch.testing.assert_close(found.node_arrays, expected.node_arrays, atol=0, rtol=0)

@@ -191,3 +191,22 @@ def test_the_command_balances_the_train_nodes_of_a_split(tmp_path):
     report = json.loads((tmp_path / "out" / "partitions.json").read_text())["report"]
     assert report["seeds"] == [1, 1]
     assert sum(report["cached_rows"]) == 3
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "values", "message"),
+    [
+        (0, "owners", [0, 0, 1, 2], "part0: it gives node 3 to part 2, but parts are 0 to 1"),
+        (0, "owners", [0, 1, 1, 1], "part0: it has edges that point at a node of another part"),
+        (0, "rows", [0, -1, -1, -1], "part0: it does not give each of its own nodes a row"),
+        (0, "rows", [1, 0, -1, -1], "part0: its rows are not numbered in the order"),
+        (0, "rows", [0, 1, 2, -1], r"part0: nodes\['x'\] has 2 rows for 3 nodes"),
+        (1, "owners", [0, 0, 0, 1], "part1: it and another part disagree on the owners"),
+    ],
+)
+def test_a_part_that_misplaces_a_node_does_not_open(part, name, values, message, tmp_path):
+    data = khop.Dataset(khop.Graph.from_edges(edges("0>1 2>3")), {"x": torch.zeros(4)})
+    partition(data, 2, tmp_path, assignment=[0, 0, 1, 1])
+    np.load(tmp_path / f"part{part}" / f"nodes0-{name}.npy", mmap_mode="r+")[:] = values
+    with pytest.raises(ValueError, match=message):
+        khop.open(tmp_path)

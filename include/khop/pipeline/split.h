@@ -22,4 +22,7 @@ EdgeParts split_by_pair(const Context& context, const Graph& graph, const LinkSp
 // Each part comes strictly after the one before.
 EdgeParts split_by_time(const Context& context, const Graph& graph, const LinkSplit& split);
 
+// The ids, ascending, of one relation's edges in the parts from `first` to `last`, both included.
+Array<Offset> ids_in_parts(const Array<std::uint8_t>& parts, int first, int last);
+
 }  // namespace khop

@@ -7,7 +7,6 @@ from khop._data import storage
 from khop._data.dataset import Dataset, open_whole
 from khop._data.partitions import store
 from khop._data.partitions.dataset import PartitionedDataset
-from khop._data.partitions.part import check_agreement
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
@@ -20,6 +19,4 @@ def open_dataset(path: str | os.PathLike[str]) -> Dataset:
     with storage.explaining(folder, storage.MANIFEST):
         if not (folder / store.INDEX).exists():
             return open_whole(folder)
-        data = PartitionedDataset(folder)
-        check_agreement(data.parts)
-        return data
+        return PartitionedDataset(folder)

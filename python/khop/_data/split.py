@@ -8,15 +8,7 @@ from khop._base.arguments import as_flag, as_random_seed, as_share
 from khop._base.engine import C, context
 from khop._data.columns.tensors import table_of
 from khop._data.dataset import Dataset, as_dataset, contents_of, dataset_of
-from khop._graph import (
-    ByRelation,
-    Edges,
-    Graph,
-    edges_of,
-    reverses_of,
-    structure_of,
-    with_relations,
-)
+from khop._graph import ByRelation, Graph, reverses_of, structure_of, with_only
 
 
 class LinkPart(NamedTuple):
@@ -51,44 +43,37 @@ def split_links(
         random_seed: Fixes a random split. None takes one from torch's generator.
     """
     data = as_dataset(data)
-    graph, whole = data.graph, structure_of(data.graph)
+    whole = structure_of(data.graph, "splitting links")
     relations = whole.schema.relations
     if relation is not None and not relations.typed:
         raise ValueError(f"relation is {relation!r}, but the graph is not typed")
     target = relations.index(relation, "relation") if relations.typed else 0
-    involved = [target, *(r for r in reverses_of(graph, target) if r != target)]
-    edges = {r: edges_of(graph, r) for r in involved}
+    involved = [target, *(r for r in reverses_of(data.graph, target) if r != target)]
     split = C.LinkSplit(involved, as_share(validation, "validation"), as_share(test, "test"))
     if as_flag(by_time, "by_time"):
-        if any(given.time is None for given in edges.values()):
+        if any("times" not in whole.edge_arrays[r] for r in involved):
             raise ValueError("by_time=True needs times on the relation and on its reverses")
         labels = C.split_by_time(context(), whole.native, split)
     else:
         labels = C.split_by_pair(context(), whole.native, split, as_random_seed(random_seed))
     parts = dict(zip(involved, labels, strict=True))
+    visible = [_up_to(data, parts, 0), _up_to(data, parts, 1), data]
 
-    visible = [_up_to(data, edges, parts, last) for last in range(2 + by_time)]
-    result = []
-    for part in range(3):
-        chosen = edges[target].select(parts[target] == part)
-        pairs, time = relations.only(target, chosen.pairs), relations.only(target, chosen.time)
-        result.append(
-            LinkPart(visible[part if by_time else part // 2], pairs, time if by_time else None)
+    def part(index: int) -> LinkPart:
+        ids = C.ids_in_parts(parts[target], index, index)
+        pairs, time = C.list_edges(context(), whole.native, target, ids)
+        return LinkPart(
+            visible[index if by_time else index // 2],
+            relations.only(target, pairs.view(2, -1)),
+            relations.only(target, time) if by_time else None,
         )
-    return result[0], result[1], result[2]
+
+    return part(0), part(1), part(2)
 
 
-def _up_to(
-    data: Dataset, edges: dict[int, Edges], parts: dict[int, torch.Tensor], last: int
-) -> Dataset:
-    if last == 2:
-        return data
-    whole = contents_of(data)
-    keys = whole.schema.relations.keys
-    kept = {r: (part <= last).nonzero().flatten() for r, part in parts.items()}
-    subset = whole.with_graph(
-        with_relations(data.graph, {keys[r]: edges[r].select(ids) for r, ids in kept.items()})
-    )
+def _up_to(data: Dataset, parts: dict[int, torch.Tensor], last: int) -> Dataset:
+    kept = {r: C.ids_in_parts(labels, 0, last) for r, labels in parts.items()}
+    subset = contents_of(data).with_graph(with_only(data.graph, kept))
     for r, ids in kept.items():
-        subset.edges[r] = {n: table_of(t.gather(ids)) for n, t in whole.edges[r].items()}
+        subset.edges[r] = {n: table_of(t.gather(ids)) for n, t in subset.edges[r].items()}
     return dataset_of(subset)

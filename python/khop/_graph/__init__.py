@@ -21,6 +21,7 @@ from khop._graph.relations import (
     add_reverse_relations,
     edges_of,
     reverses_of,
+    with_only,
     with_relations,
 )
 from khop._graph.schema import PLAIN, Axis, ByRelation, ByType, Key, RelationKey, Schema, is_key

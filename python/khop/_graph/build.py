@@ -7,7 +7,7 @@ import torch
 from khop._base.arguments import as_int, as_int64, as_integers, as_weights
 from khop._base.engine import C, context
 from khop._graph.schema import PLAIN, Schema
-from khop._graph.structure import RELATION_ARRAYS, Structure, native_types
+from khop._graph.structure import Structure, native_types
 
 MAX_NODES = 2**31 - 1
 
@@ -83,8 +83,7 @@ def _build(
     edge_arrays = []
     for r, relation in enumerate(native.relations):
         kept = ("indices",) if times[r] is None else ("indices", "times")
-        arrays = {name: getattr(relation, name) for name in RELATION_ARRAYS}
-        edge_arrays.append({n: a for n, a in arrays.items() if len(a) or n in kept})
+        edge_arrays.append({n: a for n, a in relation.arrays().items() if len(a) or n in kept})
         if weights[r] is not None:
             edge_arrays[r]["weights"] = weights[r]
     return Structure(schema, native, node_arrays, edge_arrays)

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import torch
 
-from khop._graph.block import Adjacency
+from khop._base.engine import C, context
 from khop._graph.build import from_edges
 from khop._graph.graph import Graph, graph_of, structure_of
-from khop._graph.schema import RelationKey
-from khop._graph.structure import Structure
+from khop._graph.schema import RelationKey, Schema
+from khop._graph.structure import Arrays, Structure
 
 REVERSE_PREFIX = "rev_"
 
@@ -27,35 +27,42 @@ class Edges(NamedTuple):
 
 def edges_of(graph: Graph, relation: int) -> Edges:
     whole = structure_of(graph, "listing the edges")
+    pairs, time = C.list_edges(context(), whole.native, relation, None)
     arrays = whole.edge_arrays[relation]
-    ids, time = arrays.get("edge_ids"), arrays.get("times")
-    if ids is not None and time is not None:
-        time = torch.empty_like(time).index_copy_(0, ids, time)
-    sources = whole.node_counts[whole.schema.endpoints[relation][0]]
-    pairs = Adjacency(arrays["indptr"], arrays["indices"], ids, sources).ends()
-    return Edges(pairs, arrays.get("weights"), time)
+    return Edges(pairs.view(2, -1), arrays.get("weights"), time if "times" in arrays else None)
 
 
 def with_relations(graph: Graph, relations: dict[RelationKey, Edges]) -> Graph:
     """The graph's nodes, with these relations added or in place of those of the same keys."""
     old = structure_of(graph)
-    schema = old.schema
+    lists = zip(*relations.values(), strict=True)
+    pairs, weight, time = (
+        dict(zip(relations, values, strict=True)) if old.schema.typed else values[0]
+        for values in lists
+    )
+    node_time = old.schema.types.pack([arrays.get("times") for arrays in old.node_arrays])
+    new = from_edges(pairs, graph.num_nodes, weight, time, node_time)
+    return _with_arrays(old, dict(zip(new.schema.relations.keys, new.edge_arrays, strict=True)))
 
-    def given(field: int) -> object:
-        values = {key: edges[field] for key, edges in relations.items()}
-        return values if schema.typed else values[schema.relations.keys[0]]
 
-    node_time = schema.types.pack([arrays.get("times") for arrays in old.node_arrays])
-    new = from_edges(given(0), graph.num_nodes, given(1), given(2), node_time)
-    if schema.typed:
-        arrays = {
-            key: group
-            for part in (old, new)
-            for key, group in zip(part.schema.relations.keys, part.edge_arrays, strict=True)
+def with_only(graph: Graph, kept: dict[int, torch.Tensor]) -> Graph:
+    """The graph in which these relations have only the edges of these ascending ids."""
+    old, changed = structure_of(graph, "selecting edges"), {}
+    for r, ids in kept.items():
+        arrays = old.edge_arrays[r]
+        made = C.select_edges(context(), old.native, r, ids, arrays.get("weights"))
+        always = arrays.keys() & {"indices", "times", "weights"}
+        changed[old.schema.relations.keys[r]] = {
+            name: array for name, array in made.items() if len(array) or name in always
         }
-        merged = schema.of(schema.types.keys, list(arrays))
-        groups = [arrays[key] for key in merged.relations.keys]
-        new = Structure.adopt(merged, old.node_counts, old.node_arrays, groups)
+    return _with_arrays(old, changed)
+
+
+def _with_arrays(old: Structure, changed: dict[RelationKey, Arrays]) -> Graph:
+    arrays = dict(zip(old.schema.relations.keys, old.edge_arrays, strict=True)) | changed
+    schema = Schema.of(old.schema.types.keys, list(arrays)) if old.schema.typed else old.schema
+    groups = [arrays[key] for key in schema.relations.keys]
+    new = Structure.adopt(schema, old.node_counts, old.node_arrays, groups)
     return graph_of(new.to(old.device, old.pinned))
 
 

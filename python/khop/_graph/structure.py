@@ -141,11 +141,8 @@ def _native_parts(
     for node_type, arrays in zip(types, node_arrays, strict=True):
         if "times" in arrays:
             node_type.times = arrays["times"]
-    relations = [C.Relation(*ends) for ends in schema.endpoints]
-    for relation, arrays in zip(relations, edge_arrays, strict=True):
-        for name in arrays.keys() & RELATION_ARRAYS:
-            setattr(relation, name, arrays[name])
-    return types, relations
+    relations = zip(schema.endpoints, edge_arrays, strict=True)
+    return types, [C.Relation(*ends, arrays) for ends, arrays in relations]
 
 
 def _restore(device: torch.device, pinned: bool, *parts: Any) -> Structure:

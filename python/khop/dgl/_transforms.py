@@ -28,6 +28,11 @@ def _within_one_type(g: DGLGraph, etype: Any, call: str) -> Relation:
     return relation
 
 
+def _in_engine(g: DGLGraph, key: RelationKey) -> tuple[C.Context, C.Graph, int]:
+    whole = structure_of(g._whole("a transform"))
+    return context(), whole.native, whole.schema.relations.keys.index(key)
+
+
 def _changed(
     g: DGLGraph, changes: Mapping[RelationKey, Change], ndata: bool = True, edata: bool = True
 ) -> DGLGraph:
@@ -77,15 +82,15 @@ def add_self_loop(
         else:
             new = spmm(relation.block, None, as_choice(fill, "fill_data", REDUCERS), values)
         fields[name] = torch.cat([values, new])
-    loops = torch.arange(count, device=g.device).expand(2, -1)
-    return _changed(g, {relation.key: (torch.cat([relation.block.edge_index, loops], 1), fields)})
+    pairs = C.pairs_with_loops(*_in_engine(g, relation.key))
+    return _changed(g, {relation.key: (pairs.view(2, -1), fields)})
 
 
 def remove_self_loop(g: DGLGraph, etype: Any = None) -> DGLGraph:
     relation = _within_one_type(g, etype, "remove_self_loop")
-    pairs = relation.block.edge_index
-    kept = (pairs[0] != pairs[1]).nonzero().flatten()
-    return _changed(g, {relation.key: (pairs[:, kept], relation.edge.select(kept))})
+    kept = C.ids_without_loops(*_in_engine(g, relation.key))
+    pairs, _ = C.list_edges(*_in_engine(g, relation.key), kept)
+    return _changed(g, {relation.key: (pairs.view(2, -1), relation.edge.select(kept.to(g.device)))})
 
 
 def add_reverse_edges(
@@ -122,11 +127,6 @@ def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: None = None) 
     changes: dict[RelationKey, Change] = {}
     for key in g.canonical_etypes:
         _within_one_type(g, key, "to_bidirected")
-        whole = g._whole("to_bidirected")
-        pairs = C.both_ways(
-            context(),
-            structure_of(whole).native,
-            structure_of(whole).schema.relations.keys.index(key),
-        )
+        pairs = C.both_ways(*_in_engine(g, key))
         changes[key] = pairs.unflatten(0, (2, len(pairs) // 2)), {}
     return _changed(g, changes, as_flag(copy_ndata, "copy_ndata"), edata=False)

@@ -1,6 +1,5 @@
 """Splits a dataset into parts: who owns each node, and which remote rows each part keeps."""
 
-import math
 import os
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 
 from khop._base.arguments import (
+    ArrayLike,
     as_bytes,
     as_choice,
     as_int,
@@ -18,19 +18,18 @@ from khop._base.arguments import (
 )
 from khop._base.engine import C, context
 from khop._base.files import check_replaceable
-from khop._base.rows import is_sparse
 from khop._data import (
     Contents,
     Dataset,
-    Table,
     as_dataset,
     contents_of,
     is_partitioned,
     labelled,
+    table_of,
     write_partitions,
 )
-from khop._graph import MAX_NODES, Graph, Structure, structure_of
-from khop._sampling import NO_IDS, Options
+from khop._graph import MAX_NODES, ByType, Graph, Structure, structure_of
+from khop._sampling import NO_IDS, Fanouts, Options
 
 METHODS = ("stream", "hash", "metis")
 
@@ -41,9 +40,9 @@ def partition(
     out: str | os.PathLike[str],
     *,
     method: str = "stream",
-    assignment: Any = None,
-    seeds: Any = None,
-    fanouts: Any = (15, 10),
+    assignment: ByType[ArrayLike] | None = None,
+    seeds: ByType[ArrayLike] | None = None,
+    fanouts: Fanouts = (15, 10),
     batch_size: int = 1024,
     cache: int | str = 0,
     random_seed: int | None = 0,
@@ -62,7 +61,7 @@ def partition(
     graph, folder = structure_of(contents.graph, "partition"), as_path(out, "out")
     parts = as_int(parts, "parts", 1, MAX_NODES)
     if as_choice(method, "method", METHODS) != "stream" and assignment is not None:
-        raise ValueError(f"an assignment takes the place of method {method!r}; give only one")
+        raise ValueError(f'`assignment` takes the place of `method="{method}"`; give only one')
     budget, batch_size = as_bytes(cache, "cache"), as_int(batch_size, "batch_size", least=1)
     sampling = Options().native(graph, fanouts, timed=False)
     seed_ids = _default_seeds(contents) if seeds is None else _given_seeds(graph, seeds)
@@ -81,7 +80,8 @@ def partition(
         chances = C.access_probability(
             context(), graph.native, sampling, C.Seeds(seed_ids), batch_size
         )
-        cached, sizes = _plan_caches(contents, parts, owners, torch.cat(chances), budget)
+        columns = [[table_of(t.host_rows()).native() for t in c.values()] for c in contents.nodes]
+        cached, sizes = C.plan_part_caches(parts, owners, chances, columns, budget)
     report |= {"cached_rows": [sum(map(len, ids)) for ids in cached], "cached_bytes": sizes}
     write_partitions(folder, contents, parts, owners, cached.__getitem__, report)
     return report
@@ -97,12 +97,12 @@ def assign(
     try:
         import pymetis
     except ImportError as error:
-        raise ValueError("method 'metis' needs pymetis: pip install 'khop[metis]'") from error
-    undirected = C.undirected_graph(*arguments)
+        raise ValueError("METIS needs pymetis: pip install 'khop[metis]'") from error
+    indptr, indices, weights = (array.numpy() for array in C.undirected_graph(*arguments))
     _, found = pymetis.part_graph(
         parts,
-        pymetis.CSRAdjacency(undirected.indptr.numpy(), undirected.indices.numpy()),
-        vweights=undirected.weights.numpy(),
+        pymetis.CSRAdjacency(indptr, indices),
+        vweights=weights,
         options=pymetis.Options(seed=random_seed % 2**31),
     )
     # METIS has balanced the sum of nodes, edges and seeds, but not each of them.
@@ -112,13 +112,14 @@ def assign(
 
 def measure(
     graph: Structure, parts: int, seeds: list[torch.Tensor], owners: list[torch.Tensor]
-) -> dict[str, Any]:
-    sizes = C.measure_parts(context(), graph.native, C.PartitionOptions(parts, seeds, 0), owners)
-    held = {"nodes": sizes.nodes, "edges": sizes.edges, "seeds": sizes.seeds}
+) -> dict[str, object]:
+    options = C.PartitionOptions(parts, seeds, 0)
+    *sizes, cut = C.measure_parts(context(), graph.native, options, owners)
+    held = dict(zip(("nodes", "edges", "seeds"), sizes, strict=True))
     return {
         "parts": parts,
-        "cut_edges": sizes.cut,
-        "cut": sizes.cut / max(sum(sizes.edges), 1),
+        "cut_edges": cut,
+        "cut": cut / max(sum(held["edges"]), 1),
         "balance": {name: max(n) * parts / sum(n) if any(n) else 1.0 for name, n in held.items()},
         **held,
     }
@@ -134,7 +135,7 @@ def _default_seeds(data: Contents) -> list[torch.Tensor]:
     return [torch.arange(count, device="cpu") for count in data.structure.node_counts]
 
 
-def _given_seeds(graph: Structure, seeds: Any) -> list[torch.Tensor]:
+def _given_seeds(graph: Structure, seeds: object) -> list[torch.Tensor]:
     types = graph.schema.types
     return [
         NO_IDS if ids is None else as_node_ids(ids, types.label("seeds", t), graph.types[t])
@@ -142,49 +143,12 @@ def _given_seeds(graph: Structure, seeds: Any) -> list[torch.Tensor]:
     ]
 
 
-def _given_owners(graph: Structure, parts: int, assignment: Any) -> list[torch.Tensor]:
+def _given_owners(graph: Structure, parts: int, assignment: object) -> list[torch.Tensor]:
     types, owners = graph.schema.types, []
     for t, value in enumerate(types.unpack(assignment, "assignment")):
         name = types.label("assignment", t)
         if value is None:
             raise ValueError(f"{name} is missing, but every node needs a part")
-        owner = as_int64(value, name, graph.node_counts[t], "nodes")
-        if len(bad := ((owner < 0) | (owner >= parts)).nonzero()):
-            i = int(bad[0])
-            raise ValueError(f"{name}[{i}] is {int(owner[i])}, but parts are 0 to {parts - 1}")
-        owners.append(owner.int())
+        given = as_int64(value, name, graph.node_counts[t], "nodes")
+        owners.append(C.checked_owners(context(), name, given, parts))
     return owners
-
-
-def _plan_caches(
-    data: Contents, parts: int, owners: list[torch.Tensor], chances: torch.Tensor, budget: int
-) -> tuple[list[list[torch.Tensor]], list[int]]:
-    """Each part's cached ids by type, and their bytes.
-
-    A row saves its own size with each read, so its chance is its worth per byte, whatever its type.
-    Every rank draws from all seeds, so one ranking serves all parts.
-    """
-    counts = data.structure.node_counts
-    sizes = torch.cat(list(map(_row_bytes, data.nodes, counts)))
-    order = chances.argsort(descending=True, stable=True)
-    order = order[((chances > 0) & (sizes > 0))[order]]
-    owner = torch.cat(owners)[order]
-    cached, totals = [], []
-    for part in range(parts):
-        remote = order[owner != part]
-        kept = remote[sizes[remote].cumsum(0) <= min(budget, int(sizes.sum()))]
-        mask = torch.zeros_like(sizes, dtype=torch.bool).index_fill_(0, kept, True)
-        cached.append([piece.nonzero().flatten() for piece in mask.split(counts)])
-        totals.append(int(sizes[kept].sum()))
-    return cached, totals
-
-
-def _row_bytes(columns: dict[str, Table], count: int) -> torch.Tensor:
-    sizes = torch.zeros(count, dtype=torch.int64, device="cpu")
-    for rows in (table.host_rows() for table in columns.values()):
-        if is_sparse(rows):
-            index = rows.col_indices().itemsize
-            sizes += rows.crow_indices().diff() * (index + rows.dtype.itemsize) + index
-        else:
-            sizes += math.prod(rows.shape[1:]) * rows.dtype.itemsize
-    return sizes

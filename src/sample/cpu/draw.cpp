@@ -128,9 +128,14 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
   });
 }
 
+// Whether pick_plain_positions draws what pick_positions would. Every field is named here so that a
+// new one stops the build, until someone has decided whether the plain loop may ignore it.
 bool is_plain(const DrawRule& rule) {
-  return rule.fanout > 0 && rule.fanout <= kFewPicks && !rule.replace && !rule.weighted &&
-         !rule.latest && !rule.timed && rule.num_excluded == 0;
+  // `inclusive`, `window` and `root_times` count only when timed, and `excluded` has its size.
+  const auto& [relation, rng, fanout, replace, weighted, latest, timed, inclusive, window,
+               root_times, excluded, num_excluded] = rule;
+  return fanout > 0 && fanout <= kFewPicks && !replace && !weighted && !latest && !timed &&
+         num_excluded == 0;
 }
 
 // The draws of pick_positions for the commonest rule, without the questions that it asks of each

@@ -7,13 +7,13 @@ from typing import NoReturn, cast
 import torch
 
 from khop._base import group
-from khop._base.arguments import as_int
 from khop._base.engine import C, context
 from khop._data.columns.remote import RemoteTable
 from khop._data.columns.table import EngineTable, Table
-from khop._data.contents import Contents, Tables, checked_tables
+from khop._data.contents import Contents, Tables
 from khop._data.dataset import Dataset
 from khop._data.partitions import store
+from khop._data.partitions.part import checked_part
 from khop._data.storage import MANIFEST, explaining
 from khop._graph import Structure, graph_of
 
@@ -59,11 +59,10 @@ class PartitionedDataset(Dataset):
             if rank in servers
         }
         first = next(iter(self.parts.values()))
-        with explaining(path, MANIFEST):
-            counts = [as_int(count, "num_edges") for count in index["num_edges"]]
-            self.native = [
-                _checked(p, held, counts, len(self.servers)) for p, held in self.parts.items()
-            ]
+        counts, self.native = index["num_edges"], []
+        for part, held in self.parts.items():
+            with explaining(path / f"part{part}", MANIFEST):
+                self.native.append(checked_part(held, part, len(self.servers), counts, first))
         whole = PartialStructure(first.structure, counts, index["fingerprints"])
         self.owners = [arrays["owners"] for arrays in whole.node_arrays]
         nodes: Tables = [
@@ -96,20 +95,6 @@ class PartitionedDataset(Dataset):
         return self.shared_connection.node_rows(node_type, [name], ids)[0]
 
 
-def _checked(part: int, held: Contents, num_edges: list[int], parts: int) -> C.Partition:
-    graph, sizes = held.structure, []
-    for arrays, count in zip(graph.node_arrays, graph.node_counts, strict=True):
-        owners, rows = arrays["owners"], arrays["rows"]
-        if len(owners) != count or len(rows) != count or ((owners < 0) | (owners >= parts)).any():
-            raise ValueError(f"part{part} does not give each node a row and a partition")
-        sizes.append(int((rows >= 0).sum()))
-    schema = graph.schema
-    checked_tables(schema.types.pack(held.nodes), "nodes", schema.types, sizes)
-    checked_tables(schema.relations.pack(held.edges), "edges", schema.relations, graph.edge_counts)
-    ids = [arrays["global_ids"] for arrays in graph.edge_arrays]
-    return C.Partition(context(), part, graph.native, ids, num_edges)
-
-
 class Connection:
     """One thread's way to the other ranks' partitions. Every method is a collective."""
 
@@ -125,13 +110,10 @@ class Connection:
         return C.Network(self.channel.rank, self.channel.ranks, servers, self.channel.exchange)
 
     def node_rows(self, node_type: int, names: list[str], ids: torch.Tensor) -> list[torch.Tensor]:
-        held = {
-            part: (
-                contents.structure.node_arrays[node_type]["rows"],
-                [contents.nodes[node_type][n] for n in names],
-            )
-            for part, contents in self.parts.items()
-        }
+        held = {}
+        for part, contents in self.parts.items():
+            rows = contents.structure.node_arrays[node_type]["rows"]
+            held[part] = rows, [contents.nodes[node_type][name] for name in names]
         return gather_nodes(self.graph.network, self.owners[node_type], held, ids)
 
     def edge_rows(self, relation: int, names: list[str], drawn: C.Sample) -> list[torch.Tensor]:

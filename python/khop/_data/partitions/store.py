@@ -12,7 +12,7 @@ from khop._base.files import replacing_folder
 from khop._base.forms import COUNT
 from khop._data import storage
 from khop._data.contents import Contents
-from khop._data.partitions.part import check_ownership, part_contents
+from khop._data.partitions.part import part_contents
 
 FORMAT, PART_FORMAT = "khop-partitions", "khop-partition"
 INDEX = "partitions.json"
@@ -71,8 +71,4 @@ def read_index(path: Path) -> dict[str, Any]:
 
 
 def read_part(path: Path, index: dict[str, Any], part: int) -> Contents:
-    folder = path / f"part{part}"
-    contents = storage.read(folder, {"format": PART_FORMAT, "part": part, **index})
-    with storage.explaining(folder, storage.MANIFEST):
-        check_ownership(contents.structure, part)
-    return contents
+    return storage.read(path / f"part{part}", {"format": PART_FORMAT, "part": part, **index})

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "khop/graph/graph.h"
+
+namespace khop {
+
+// Fills a relation's `cumulative_weights` and `zeros_before` from weights in order of edge id,
+// which are float32 or float64. Without any, it does nothing.
+void weigh(const Context& context, Relation& relation, const std::vector<NodeType>& types,
+           const Matrix& weights);
+
+}  // namespace khop
