@@ -113,6 +113,17 @@ def even_steps(folder):
     )
     assert fields(list(alone)[dist.get_rank()]) == fields(batches[0])
 
+    def own(graph, seeds, random_seed):
+        return khop.sample(graph, seeds, [2], random_seed=random_seed)
+
+    options = {
+        "batch_size": 1024,
+        "shuffle": True,
+        "random_seed": alone.state_dict()["random_seed"],
+    }
+    shared = khop.NodeLoader(graph, range(4097), sampler=own, distributed=True, **options)
+    assert [*map(fields, shared)] == [*map(fields, batches)]
+
 
 def inference(folder):
     torch.manual_seed(0)

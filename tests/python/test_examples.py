@@ -7,7 +7,9 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.mark.parametrize(("name", "runs"), [("graphsage", 4), ("monet", 1), ("rgcn", 1)])
+@pytest.mark.parametrize(
+    ("name", "runs"), [("graphsage", 4), ("monet", 1), ("own_sampler", 1), ("rgcn", 1)]
+)
 def test_an_example_learns(name, runs, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))

@@ -42,12 +42,15 @@ NOT_BUILT_BY_USERS = {khop.Batch, khop.Block, khop.Graph, khop.LinkBatch, khop.L
 NOT_BUILT_BY_USERS |= {khop.Sample, khop.Timings, khop.TypedBlock, dgl.DGLGraph}
 INHERITED = {nn.Layer, nn.Adam, dgl.DGLError}
 LOOK_UPS = {khop.TypedBlock.__getitem__}  # a mapping raises KeyError
+PROTOCOLS = (khop.Column, khop.Sampler)  # users write these
 
 
 def public_callables(module):
     for value in (getattr(module, name) for name in module.__all__):
         if isinstance(value, types.ModuleType):
             yield from public_callables(value)
+        elif any(value is protocol for protocol in PROTOCOLS):
+            continue
         elif callable(value) and value not in NOT_BUILT_BY_USERS | INHERITED:
             yield value
         for name, method in inspect.getmembers(value) if isinstance(value, type) else ():

@@ -101,6 +101,7 @@ class Sample:
     def to(self: S, device: Device, *, non_blocking: bool = False) -> S:
         """A copy with its tensors on `device`. Columns that are gathered later arrive there too."""
         target, early = devices.any_device(device), as_flag(non_blocking, "non_blocking")
+        target = devices.usable_device(target) if target.type == "cuda" else target
         return self._mapped(lambda tensor: tensor.to(target, non_blocking=early))
 
     def pin_memory(self: S) -> S:
@@ -133,9 +134,12 @@ def hops_of(sample: Sample) -> Hops:
 
 
 def attributes_of(sample: Sample) -> dict[str, object]:
-    """Those that a user has added."""
-    own = vars(Sample(hops_of(sample)))
-    return {name: value for name, value in vars(sample).items() if name not in (*own, "blocks")}
+    """Those that a sampler has added to the fields."""
+    attributes, made = dict(vars(sample)), Sample(hops_of(sample))
+    for name in ("n_id", "edge_index", "e_id", "batch"):
+        if map_tensors(attributes[name], id) != map_tensors(getattr(made, name), id):
+            raise ValueError(f"sampler replaced its sample's {name}; use Sample.from_hops instead")
+    return {name: v for name, v in attributes.items() if name not in (*vars(made), "blocks")}
 
 
 def _given_edges(whole: Structure, hop: int, pairs: object, ids: object) -> list[C.GivenEdges]:

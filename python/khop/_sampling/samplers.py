@@ -64,10 +64,10 @@ class UserSampler:
                 "sampler must draw from the graph that it is given, which hides the batch's "
                 "targets; or pass hide_targets=False"
             )
-        hops = hops.map_tensors(torch.Tensor.cpu)
+        extended = dataclasses.replace(hops, extras=attributes_of(sample))
+        hops = extended.map_tensors(torch.Tensor.cpu)
         for own, found, counts in zip(ids, hops.node_ids, hops.nodes_per_hop, strict=True):
             if not torch.equal(own, found[: counts[0]]):
                 raise ValueError("sampler must return a sample of its seeds, in the order given")
         hops.has_edge_ids &= origin.native is whole.native
-        hops.extras = attributes_of(sample)
         return hops

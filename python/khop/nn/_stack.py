@@ -10,7 +10,7 @@ from khop._base.rows import is_sparse
 from khop._data import Rows, gathered
 from khop._graph import Block, ByType, Graph, TypedBlock, structure_of
 from khop._loader import Batch
-from khop._sampling import Sample
+from khop._sampling import Sample, hops_of
 from khop.nn._layer import Layer, check_module, rows_for
 from khop.nn._linear import first_rows
 from khop.ops._kernels import Source
@@ -83,11 +83,21 @@ class Stack(torch.nn.Module):
         blocks = batch.blocks[-self._depth :]
         self._check_given(x, blocks[0])
         counts = blocks[0].num_src_nodes
+        if (graph := hops_of(batch).graph) is not None:
+            each(self._check_selected, x, batch.n_id, graph.schema.types.pack(graph.node_counts))
         x = batch.nodes.lazily("x") if x is None and isinstance(batch, Batch) else x
         if x is None and not self._encodes:
             raise ValueError("the model needs x: pass it, or give the dataset a node column 'x'")
         n_id = each(lambda ids, count: ids[:count], batch.n_id, counts)
         return blocks, each(first_rows, x, counts), n_id
+
+    def _check_selected(self, rows: Source, n_id: torch.Tensor, nodes: int) -> None:
+        """The whole graph's rows would pass for a sample's, and give other nodes' results."""
+        if rows.shape[0] == nodes > len(n_id):
+            raise ValueError(
+                f"{type(self).__name__}: x has a row for each of the graph's {nodes} nodes, but "
+                f"the sample has {len(n_id)}; pass x[sample.n_id]"
+            )
 
     def _check_given(self, x: Any, block: Block | TypedBlock) -> None:
         """Modules of the user's own, such as an embedding, may come first and take any dtype."""

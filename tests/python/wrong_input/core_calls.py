@@ -111,6 +111,21 @@ def core_calls():
     yield Call(khop.access_probability, graph=GRAPH, seeds=seeds, fanouts=FANOUTS, batch_size=2)
     sampled = khop.sample(GRAPH, range(6), [2])
     yield Call(sampled.blocks[0].in_degrees, ids=seeds)
+    yield Call(sampled.to, device=Given("cpu", "meta"), non_blocking=False)
+    hop = {
+        "hops": Given([EDGES[:, :1]], INTEGERS, "e_id"),
+        "e_id": Given([[0]], "none"),
+        "resample": False,
+    }
+    yield Call(khop.Sample.from_hops, graph=GRAPH, seeds=Given(EDGES[1, :1], IDS), **hop)
+    own = {
+        "sampler": Given(lambda graph, seeds, _: khop.sample(graph, seeds, [-1])),
+        "batch_size": 2,
+    }
+    yield Call(khop.NodeLoader, node_ids, data=DATA, seeds=seeds, **own)
+    yield Call(
+        khop.LinkLoader, node_ids, data=DATA, pairs=Given(EDGES, PAIRS, "links?|target"), **own
+    )
     options |= dict.fromkeys(["shuffle", "drop_last", "distributed"], False)
     options |= {"data": DATA, "batch_size": 2, "device": DEVICE, "transform": lambda batch: batch}
     options |= {"fetch": Given(["x"], "no_items no_keys more_items"), "num_workers": 0}
