@@ -5,7 +5,7 @@ from khop._base.queue import SampleQueue
 from khop._data import Column, Dataset, Features, LinkPart, split_links
 from khop._data import open_dataset as open
 from khop._graph import Block, Graph, TypedBlock, add_reverse_relations
-from khop._importer.api import import_tables
+from khop._importer import import_tables
 from khop._inference import infer
 from khop._loader import Batch, LinkBatch, LinkLoader, NodeLoader, Timings
 from khop._sampling import Sample, Sampler, access_probability, sample

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from safetensors.torch import load_file
 
@@ -274,6 +275,12 @@ def test_info_counts_degrees_isolated_nodes_and_missing_reverses(tmp_path, capsy
         assert (facts["num_nodes"], facts["num_edges"], nodes["isolated"]) == (5, edges, 1)
         assert (relation["in_degree"]["max"], relation["out_degree"]["max"]) == (3, out_degree)
         assert relation["missing_reverse"] == (not flags)
+
+
+def test_sparse_features_are_described_as_sparse(tmp_path, capsys):
+    scipy.sparse.save_npz(tmp_path / "x.npz", scipy.sparse.eye(2, format="csr"))
+    ring(tmp_path, "id", ["1", "2"], "--features", tmp_path / "x.npz")
+    assert "2 sparse features" in capsys.readouterr().out
 
 
 def test_info_shows_a_typed_graphs_names_as_they_are(tmp_path, capsys, fails):

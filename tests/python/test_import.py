@@ -184,7 +184,7 @@ def test_file_names_are_text_and_patterns_join_files_in_order():
 
 
 def test_parquet_edges_keep_their_order_across_files_and_slices(monkeypatch):
-    monkeypatch.setattr("khop._importer.database._SLICE_VALUES", 70_000)
+    monkeypatch.setattr("khop._importer.database.SLICE_VALUES", 70_000)
     for part in (0, 1):
         span = f"range({part * 150_000}, {(part + 1) * 150_000}) t(i)"
         duckdb.sql(f"SELECT i * 7919 % 5003 src, i % 4999 dst FROM {span}").to_parquet(

@@ -51,6 +51,28 @@ def test_a_schema_describes_a_typed_graph():
         khop.import_tables("data", schema=write("s.toml", SCHEMA.replace("reverse", "revers")))
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("count = true", "count cannot be True. Expected `int`, got `bool`"),
+        ("label = [1]", r"label cannot be \[1\]. Expected `int . str`"),
+        ("feature_columns = [1.5]", "feature_columns cannot be .*got `float`"),
+        ("features = 3", "features cannot be 3. Expected `str`"),
+        ("split_files = {}", "unknown key 'split_files'"),
+    ],
+)
+def test_a_schemas_value_of_the_wrong_type_is_refused_with_its_place(line, message):
+    text = SCHEMA.replace("[nodes.subject]", f"[nodes.subject]\n{line}")
+    with pytest.raises(ValueError, match=rf"s.toml: \[nodes.subject\].* {message}"):
+        khop.import_tables("data", schema=write("s.toml", text))
+
+
+@pytest.mark.parametrize("extra", [{"node_time": "t"}, {"header": False}, {"undirected": True}])
+def test_arguments_that_a_schema_would_override_are_refused(extra):
+    with pytest.raises(ValueError, match=f"`{next(iter(extra))}` cannot be used with a schema"):
+        khop.import_tables("data", schema="s.toml", **extra)
+
+
 def test_acm():
     schema = write("acm.toml", SCHEMA.format(f"{public_data('acm').resolve()}/"))
     data = khop.import_tables("data", schema=schema)

@@ -5,7 +5,7 @@ every kind of column as a `Table`.
 """
 
 from khop._data.columns.features import Features
-from khop._data.columns.given import Column, as_table
+from khop._data.columns.given import Column, ColumnLike, as_table
 from khop._data.columns.table import EngineTable, MissingTable, Rows, Table, gathered, readable
 from khop._data.columns.tensors import table_of
 from khop._data.contents import Contents, Place, Tables, labelled

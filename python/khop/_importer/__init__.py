@@ -1,1 +1,11 @@
-"""Turns tables into datasets. DuckDB reads, joins and spills; NumPy only sees slices of rows."""
+"""Turns tables into datasets. DuckDB reads, joins and spills; NumPy only sees slices of rows.
+
+Other packages get the import itself, readers of tables that name a dataset's nodes, and a writer
+of results. None of these loads DuckDB before it is called.
+"""
+
+from khop._importer.api import import_tables
+from khop._importer.lookup import read_assignment, read_pairs
+from khop._importer.output import check_output, write_table
+from khop._importer.spec import DROPPABLE
+from khop._importer.table import shown

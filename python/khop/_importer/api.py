@@ -4,27 +4,21 @@ import numbers
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from khop._base.arguments import as_bytes, as_choice, as_flag, as_list, as_names, as_path, as_text
-from khop._data import dataset, open_whole
+from khop._data import Dataset, open_whole
 from khop._importer.build import build
-from khop._importer.ogb import is_ogb, ogb_spec
-from khop._importer.spec import (
-    DROPPABLE,
-    EdgeSpec,
-    NodeSpec,
-    Rules,
-    Spec,
-    is_array_file,
-    read_schema,
-)
+from khop._importer.ogb import ogb_spec
+from khop._importer.spec import DROPPABLE, EdgeSpec, NodeSpec, Rules, Spec, is_npy, read_schema
 from khop._importer.table import is_path
+
+# The arguments that suit any import. All others describe tables, as a schema does too.
+_GENERAL = ("path", "schema", "drop", "add_nodes", "fill_missing", "time_format", "memory")
 
 
 def import_tables(
     path: str | os.PathLike[str],
-    edges: Any = None,
+    edges: object = None,
     *,
     source: str | int | None = None,
     target: str | int | None = None,
@@ -32,13 +26,13 @@ def import_tables(
     weight: str | int | None = None,
     time: str | int | None = None,
     undirected: bool = False,
-    nodes: Any = None,
+    nodes: object = None,
     id: str | int | None = None,
-    label: Any = None,
+    label: object = None,
     label_kind: str | None = None,
-    features: Any = None,
+    features: object = None,
     feature_columns: Iterable[str | int] | None = None,
-    node_time: Any = None,
+    node_time: object = None,
     header: bool | None = None,
     schema: str | os.PathLike[str] | None = None,
     drop: str | Iterable[str] = (),
@@ -46,7 +40,7 @@ def import_tables(
     fill_missing: bool = False,
     time_format: str | None = None,
     memory: int | str = "1GiB",
-) -> dataset.Dataset:
+) -> Dataset:
     """Writes a dataset at `path` from tables, as `khop import` does, and opens it.
 
     A table is a file, a glob pattern or a data frame. A column is a name or a number from 1.
@@ -77,82 +71,56 @@ def import_tables(
         time_format: How dates are written, such as "%d/%m/%Y".
         memory: What DuckDB may use before it spills to a folder beside `path`.
     """
-    folder, dropped = as_path(path, "path"), as_names(drop, "drop")
+    given = {k: v for k, v in locals().items() if v is not None and k not in _GENERAL}
+    folder = as_path(path, "path")
     rules = Rules(
-        frozenset(as_choice(what, "drop", DROPPABLE) for what in dropped),
+        frozenset(as_choice(what, "drop", DROPPABLE) for what in as_names(drop, "drop")),
         as_flag(add_nodes, "add_nodes"),
         as_flag(fill_missing, "fill_missing"),
         None if time_format is None else as_text(time_format, "time_format"),
     )
-    undirected = as_flag(undirected, "undirected")
+    if not (undirected := as_flag(undirected, "undirected")):
+        del given["undirected"]
     header = None if header is None else as_flag(header, "header")
-    if isinstance(feature_columns, str):
-        feature_columns = [feature_columns]
-    elif feature_columns is not None:
-        feature_columns = as_list(feature_columns, "feature_columns", "columns")
-    details = {
-        "source": source, "target": target, "relation": relation, "weight": weight, "time": time,
-        "nodes": nodes, "id": id, "label": label, "label_kind": label_kind, "features": features,
-        "feature_columns": feature_columns, "node_time": node_time, "header": header,
-    }  # fmt: skip
     if schema is not None:
-        _refuse({"edges": edges, "undirected": undirected or None, **details}, "a schema")
+        _refuse(given, "a schema")
         spec = read_schema(as_path(schema, "schema"))
     elif edges is None:
         raise ValueError("there is nothing to import; pass `edges` or `schema`")
-    elif is_path(edges) and is_ogb(Path(edges)):
-        _refuse(details, "an OGB folder")
+    elif is_path(edges) and Path(edges, "raw").is_dir():
+        _refuse((name for name in given if name not in ("edges", "undirected")), "an OGB folder")
         spec = ogb_spec(Path(edges), undirected)
     else:
+        for name in ("source", "target", "relation", "weight", "time", "id"):
+            _column(given.get(name, ""), name)
+        own = NodeSpec(nodes, header, id, label_kind=label_kind)
+        own.features = Path(features) if is_path(features) else features
+        own.label, own.time = _rows(label, "label"), _rows(node_time, "node_time")
+        if feature_columns is not None:
+            listed = [feature_columns] if isinstance(feature_columns, str) else feature_columns
+            listed = as_list(listed, "feature_columns", "columns")
+            own.feature_columns = [_column(column, "feature_columns") for column in listed]
         name = "" if relation is None else "node"
-        node_spec = NodeSpec(
-            nodes,
-            header,
-            _column(id, "id"),
-            label=_column_or_rows(label, "label"),
-            label_kind=label_kind,
-            features=Path(features) if is_path(features) else features,
-            feature_columns=None
-            if feature_columns is None
-            else [_named(column, "feature_columns") for column in feature_columns],
-            time=_column_or_rows(node_time, "node_time"),
-        )
-        edge_spec = EdgeSpec(
-            edges,
-            name,
-            name,
-            header=header,
-            source=_column(source, "source"),
-            target=_column(target, "target"),
-            relation=_column(relation, "relation"),
-            weight=_column(weight, "weight"),
-            time=_column(time, "time"),
-            undirected=undirected and relation is None,
-            reverse=undirected and relation is not None,
-        )
-        spec = Spec({name: node_spec}, [edge_spec])
+        table = EdgeSpec(edges, name, name, "", header, source, target, relation, weight, time)
+        spec = Spec({name: own}, [table.both_ways() if undirected else table])
     build(folder, spec, rules, as_bytes(memory, "memory"))
     return open_whole(folder)
 
 
-def _refuse(options: dict[str, Any], source: str) -> None:
-    for name, value in options.items():
-        if value is not None:
-            raise ValueError(f"`{name}` cannot be used with {source}, which describes its tables")
+def _refuse(arguments: Iterable[str], source: str) -> None:
+    for name in arguments:
+        raise ValueError(f"`{name}` cannot be used with {source}, which describes its tables")
 
 
-def _named(column: Any, name: str) -> str:
+def _column(column: object, name: str) -> str:
     if isinstance(column, bool) or not isinstance(column, str | numbers.Integral):
-        raise TypeError(f"{name} takes a column's name or number, not {column!r:.60}")
+        raise TypeError(f"`{name}` takes a column's name or number, not {column!r:.60}")
     return str(column)
 
 
-def _column(column: Any, name: str) -> str | None:
-    return None if column is None else _named(column, name)
-
-
-def _column_or_rows(value: Any, name: str) -> Any:
-    if is_array_file(value) or isinstance(value, os.PathLike):
-        return Path(value)
-    is_rows = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    return value if is_rows else _column(value, name)
+def _rows(value: object, name: str) -> object:
+    """A value for each node, given as a file, an array or a column of the node table."""
+    if is_path(value):
+        return value if isinstance(value, str) and not is_npy(value) else Path(value)
+    is_rows = isinstance(value, Iterable) and not isinstance(value, bytes)
+    return value if is_rows or value is None else _column(value, name)

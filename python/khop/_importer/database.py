@@ -5,15 +5,19 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
-Array = npt.NDArray[Any]
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
-_SLICE_VALUES = 1 << 22
+Array = npt.NDArray[Any]
+Row = tuple[Any, ...]
+
+SLICE_VALUES = 1 << 22
 _MOST_THREADS = 4  # each thread needs its own share of the memory limit
 
 
@@ -29,25 +33,23 @@ def literals(texts: Sequence[str]) -> str:
 class Database:
     """Tables made here keep their order, so that `rowid` is a row's position."""
 
-    def __init__(self, connection: Any, folder: Path) -> None:
+    def __init__(self, connection: "DuckDBPyConnection", folder: Path) -> None:
         self._connection, self._folder = connection, folder
         self._numbers = itertools.count()
 
-    def run(self, query: str) -> list[Any]:
-        return list(self._connection.execute(query).fetchall())
+    def run(self, query: str) -> list[Row]:
+        return self._connection.execute(query).fetchall()
 
-    def row(self, query: str) -> Any:
-        return self.run(query)[0]
-
-    def value(self, query: str) -> Any:
-        return self.row(query)[0]
+    def count(self, rows: str) -> int:
+        """How many there are of what would follow FROM."""
+        return int(self.run(f"SELECT count(*) FROM {rows}")[0][0])
 
     def create(self, query: str) -> str:
         name = f"table{next(self._numbers)}"
         self.run(f"CREATE TABLE {name} AS {query}")
         return name
 
-    def register(self, frame: Any) -> str:
+    def register(self, frame: object) -> str:
         name = f"frame{next(self._numbers)}"
         self._connection.register(name, frame)
         return name
@@ -57,9 +59,9 @@ class Database:
 
     def slices(self, table: str, columns: Sequence[str]) -> Iterator[list[Array]]:
         """The values of some expressions over a table, in order, a bounded number at a time."""
-        step = max(_SLICE_VALUES // len(columns), 1)
+        step = max(SLICE_VALUES // len(columns), 1)
         selected = ", ".join(f"{column} AS v{i}" for i, column in enumerate(columns))
-        for start in range(0, self.value(f"SELECT count(*) FROM {table}"), step):
+        for start in range(0, self.count(table), step):
             rows = f"rowid >= {start} AND rowid < {start + step}"
             yield self.arrays(f"SELECT {selected} FROM {table} WHERE {rows}")
 
@@ -79,14 +81,15 @@ class Database:
         """Each column's values after the previous column's."""
         return self.spool((part[0] for c in columns for part in self.slices(table, [c])), dtype)
 
-    def matrix(self, table: str, columns: Sequence[str]) -> torch.Tensor:
-        """One float32 row for each of the table's, with NaN for NULL."""
-        floats = [f"coalesce(CAST({column} AS FLOAT), CAST('nan' AS FLOAT))" for column in columns]
+    def matrix(self, table: str, columns: Sequence[str], double: bool = False) -> torch.Tensor:
+        """One row of floats for each of the table's, with NaN for NULL."""
+        kind, dtype = ("DOUBLE", torch.float64) if double else ("FLOAT", torch.float32)
+        floats = [f"coalesce(CAST({c} AS {kind}), CAST('nan' AS {kind}))" for c in columns]
         rows = (np.stack(part, axis=1) for part in self.slices(table, floats))
-        return self.spool(rows, torch.float32).view(-1, len(columns))
+        return self.spool(rows, dtype).view(-1, len(columns))
 
 
-def connect(path: str = ":memory:", **settings: Any) -> Any:
+def connect(path: str = ":memory:", **settings: str | int) -> "DuckDBPyConnection":
     import duckdb  # slow to load, and only commands that handle tables need it
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from khop._graph import RelationKey
+from khop._graph import REVERSE_PREFIX, RelationKey
 from khop._importer import values
 from khop._importer.database import Database
 from khop._importer.nodes import NodeType
@@ -28,12 +28,27 @@ class Relation(NamedTuple):
     pairs: torch.Tensor
     weight: torch.Tensor | None
     time: torch.Tensor | None
+    undirected: bool
     reverse_of: RelationKey | None = None
+
+
+def find_ends(table: Table, ends: list[int | None], others: list[int | None]) -> list[int]:
+    """The source and the target, as given, by usual names or by order; then unused columns."""
+    for end, names in enumerate((SOURCES, TARGETS)):
+        if ends[end] is None:
+            ends[end] = table.conventional(names, ends + others)
+    free = table.free(ends + others)
+    if len(free) < ends.count(None):
+        raise ValueError(
+            f"{table.title} needs a source and a target column, but has {table.names}; "
+            "columns are separated by commas, semicolons, tabs, bars or spaces"
+        )
+    return [free.pop(0) if end is None else end for end in ends] + free
 
 
 class EdgeTable:
     def __init__(self, db: Database, spec: EdgeSpec, rules: Rules) -> None:
-        self.spec, self.rules = spec, rules
+        self.db, self.spec, self.rules = db, spec, rules
         self.table = table = Table(db, spec.file, "edge", spec.header, self._is_header)
         self.relation = table.find_optional(spec.relation)
         self.weight = table.find_optional(spec.weight)
@@ -64,25 +79,15 @@ class EdgeTable:
     def _is_header(self, row: list[str]) -> bool:
         spec, cells = self.spec, set(map(normalised, row))
         asked = [spec.source, spec.target, spec.relation, spec.weight, spec.time]
-        if any(name and not name.isdecimal() and normalised(name) in cells for name in asked):
+        names = [name for name in map(str, filter(None, asked)) if not name.isdecimal()]
+        if not cells.isdisjoint(map(normalised, names)):
             return sum(map(bool, row)) > 1
         return not (cells.isdisjoint(SOURCES) or cells.isdisjoint(TARGETS))
 
     def _choose_ends(self) -> tuple[int, int]:
         table = self.table
         ends = [table.find_optional(self.spec.source), table.find_optional(self.spec.target)]
-        others = [self.relation, self.weight, self.time]
-        for end, names in enumerate((SOURCES, TARGETS)):
-            if ends[end] is None:
-                ends[end] = table.conventional(names, [*ends, *others])
-        free = [i for i in range(len(table.names)) if i not in ends + others]
-        free = [i for i in free if not table.is_index(i)]
-        if len(free) < ends.count(None):
-            raise ValueError(
-                f"{table.title} needs a source and a target column, but has {table.names}; "
-                "columns are separated by commas, semicolons, tabs, bars or spaces"
-            )
-        source, target = (free.pop(0) if end is None else end for end in ends)
+        source, target, *free = find_ends(table, ends, [self.relation, self.weight, self.time])
         if source == target:
             raise ValueError(f"{table.title}: {table.names[source]!r} is both source and target")
         if self.spec.source is None or self.spec.target is None:
@@ -95,12 +100,9 @@ class EdgeTable:
 
     def _suggest_relation(self) -> None:
         """Triples without a header would otherwise pass as edges that point at their relations."""
-        if not self.table.count(
-            f"c1 IN (SELECT c0 FROM {self.table.sql})"
-        ) and not values.is_numeric(self.table, 1):
-            log.warning(
-                f"warning: if the rows of {self.table.title} are triples, pass `relation=2`"
-            )
+        table = self.table
+        if not (table.count(f"c1 IN (SELECT c0 FROM {table.sql})") or values.is_numeric(table, 1)):
+            log.warning(f"warning: if the rows of {table.title} are triples, pass `relation=2`")
 
     def _checked_weights(self, column: int) -> str:
         weights = values.numbers(self.table, column)
@@ -131,7 +133,7 @@ class EdgeTable:
 
     def relations(self, types: dict[str, NodeType], time_unit: str | None) -> Iterator[Relation]:
         """Edges keep the order of their rows; an undirected table's reverses come after them."""
-        db, spec = self.table.db, self.spec
+        db, spec = self.db, self.spec
         numbered = self._numbered(types, time_unit)
         query = self._kept(numbered)
         order = "name, position"
@@ -145,7 +147,7 @@ class EdgeTable:
         kept = ["s", "t"] + ["weight"] * bool(self._weights) + ["stamp"] * bool(self.times)
         if self.relation is None:
             order = order.removeprefix("name, ")
-            sizes = [(spec.name, db.value(f"SELECT count(*) FROM ({query})"))]
+            sizes = [(spec.name, db.count(f"({query})"))]
         else:
             sizes = db.run(
                 f"SELECT name, count(*) FROM ({query}) GROUP BY name ORDER BY name "
@@ -170,13 +172,14 @@ class EdgeTable:
             part, start = slice(start, start + size), start + size
             key = (spec.source_type, name, spec.target_type)
             weights, times = (None if a is None else a[part] for a in (weight, time))
-            yield Relation(key, ends[:2, part], weights, times)
+            yield Relation(key, ends[:2, part], weights, times, self.undirected)
             if spec.reverse:
-                yield Relation((key[2], "rev_" + name, key[0]), ends[1:, part], weights, times, key)
+                reverse = (key[2], REVERSE_PREFIX + name, key[0])
+                yield Relation(reverse, ends[1:, part], weights, times, self.undirected, key)
 
     def _numbered(self, types: dict[str, NodeType], time_unit: str | None) -> str:
         """A table of the edges in no order, where a dangling end is NULL."""
-        table, db = self.table, self.table.db
+        table, db = self.table, self.db
         source, target = types[self.spec.source_type], types[self.spec.target_type]
         name = "false" if self.relation is None else f"CAST(c{self.relation} AS VARCHAR)"
         stamp = self.times.in_unit(time_unit) if self.times and time_unit else "false"
@@ -190,7 +193,7 @@ class EdgeTable:
             f"SELECT position, a.number AS s, b.number AS t, name, weight, stamp FROM ({rows}) e "
             f"LEFT JOIN {source.numbers} a ON e.s = a.id LEFT JOIN {target.numbers} b ON e.t = b.id"
         )
-        count, row, end = db.row(
+        [(count, row, end)] = db.run(
             f"SELECT count(*), min(position), arg_min(CAST(s IS NOT NULL AS INTEGER), position) "
             f"FROM {numbered} WHERE s IS NULL OR t IS NULL"
         )
@@ -203,17 +206,15 @@ class EdgeTable:
         return numbered
 
     def _kept(self, numbered: str) -> str:
-        db = self.table.db
+        db = self.db
         query = f"SELECT * FROM {numbered} WHERE s IS NOT NULL AND t IS NOT NULL"
         if "self-loops" in self.rules.drop and self.spec.source_type == self.spec.target_type:
-            loops = db.value(f"SELECT count(*) FROM {numbered} WHERE s = t")
-            self._note_dropped(loops, "self-loops")
+            self._note_dropped(db.count(f"{numbered} WHERE s = t"), "self-loops")
             query += " AND s <> t"
         if "repeated-edges" in self.rules.drop:
-            before = db.value(f"SELECT count(*) FROM ({query})")
+            before = db.count(f"({query})")
             pair = "least(s, t), greatest(s, t)" if self.undirected else "s, t"
             first = f"SELECT min(position) FROM ({query}) GROUP BY {pair}, name, stamp"
             query = f"SELECT * FROM {db.create(f'{query} AND position IN ({first})')}"
-            after = db.value(f"SELECT count(*) FROM ({query})")
-            self._note_dropped(before - after, "repeated edges")
+            self._note_dropped(before - db.count(f"({query})"), "repeated edges")
         return query

@@ -42,7 +42,7 @@ def is_gzip(path: Path) -> bool:
 
 def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
     """`is_header` recognises a row by the column names that the caller expects."""
-    lines = _head(path)
+    lines = read_lines(path, _HEAD_LINES)
     if lines and lines[0].lower().startswith("%%matrixmarket"):
         return _matrix_market(path, lines)
     try:
@@ -62,9 +62,8 @@ def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
             fits = i in body or (body and len(names) == len(rows[body[-1]]))
             if fits and is_header(names):
                 titles = [separator.join(rows[t]) for t in body if t < i]
-                return Layout(
-                    separator if len(names) > 1 else ",", i + 1, len(names), names, titles
-                )
+                separator = separator if len(names) > 1 else ","
+                return Layout(separator, i + 1, len(names), names, titles)
     if not body:
         raise ValueError(f"{path} holds only comments")
 
@@ -87,10 +86,10 @@ def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
     return Layout(separator, start, width, None, titles)
 
 
-def _head(path: Path) -> list[str]:
+def read_lines(path: Path, most: int | None = None) -> list[str]:
     try:
         with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(file, _HEAD_LINES))
+            lines = list(itertools.islice(file, most))
         if any("\0" in line for line in lines):
             raise UnicodeError
     except UnicodeError as error:

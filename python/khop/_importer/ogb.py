@@ -1,14 +1,10 @@
 """Describes a folder of the Open Graph Benchmark's node tasks as an import."""
 
 import csv
-import gzip
 from pathlib import Path
 
+from khop._importer.layout import read_lines
 from khop._importer.spec import EdgeSpec, NodeSpec, Spec
-
-
-def is_ogb(folder: Path) -> bool:
-    return (folder / "raw").is_dir()
 
 
 def ogb_spec(folder: Path, undirected: bool) -> Spec:
@@ -42,11 +38,7 @@ def ogb_spec(folder: Path, undirected: bool) -> Spec:
 
 
 def _rows(path: Path) -> list[list[str]]:
-    try:
-        with gzip.open(path, "rt", encoding="utf-8") as file:
-            return list(filter(None, csv.reader(file)))
-    except (EOFError, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}") from error
+    return list(filter(None, csv.reader(read_lines(path))))
 
 
 def _nodes(count: str, features: Path, labels: Path, splits: dict[str, Path]) -> NodeSpec:
@@ -63,14 +55,5 @@ def _nodes(count: str, features: Path, labels: Path, splits: dict[str, Path]) ->
 
 
 def _edges(folder: Path, source: str, name: str, target: str, undirected: bool) -> EdgeSpec:
-    return EdgeSpec(
-        folder / "edge.csv.gz",
-        source,
-        target,
-        name,
-        header=False,
-        source="1",
-        target="2",
-        undirected=undirected and source == target,
-        reverse=undirected and source != target,
-    )
+    spec = EdgeSpec(folder / "edge.csv.gz", source, target, name, header=False, source=1, target=2)
+    return spec.both_ways() if undirected else spec

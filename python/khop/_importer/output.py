@@ -1,9 +1,9 @@
 """Writes a table of results as CSV or Parquet."""
 
 import contextlib
-import uuid
 from pathlib import Path
 
+from khop._base.files import scratch_folder
 from khop._importer.database import Array, connect, literal, plain_errors
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
@@ -22,18 +22,17 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
     check_output(path)
     is_csv = path.suffix.lower() == ".csv"
     path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".partial-{uuid.uuid4().hex}")
     guarded, cells = 0, []
-    try:
-        with plain_errors(str(path)), contextlib.closing(connect()) as connection:
+    with scratch_folder(path, "partial") as folder, plain_errors(str(path)):
+        draft = folder / "table"
+        with contextlib.closing(connect()) as connection:
             connection.register("results", {f"c{i}": a for i, a in enumerate(columns.values())})
             for i, (name, array) in enumerate(columns.items()):
                 cell = f"CAST(c{i} AS VARCHAR)" if array.dtype == object else f"c{i}"
                 if is_csv and array.dtype == object:
                     formula = _FORMULA.format(cell)
                     query = f"SELECT count(*) FROM results WHERE {formula}"
-                    guarded += connection.execute(query).fetchone()[0]
+                    guarded += connection.execute(query).fetchall()[0][0]
                     cell = f"CASE WHEN {formula} THEN '''' || {cell} ELSE {cell} END"
                 name = "'" * (is_csv and name.startswith(tuple("-=+@\t\r"))) + name
                 cells.append(cell + ' AS "' + name.replace('"', '""') + '"')
@@ -42,6 +41,4 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
                 f"COPY (SELECT {', '.join(cells)} FROM results) TO {literal(str(draft))} ({form})"
             )
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return guarded

@@ -2,21 +2,18 @@
 
 import glob
 import os
-import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
+
+import msgspec
 
 from khop._base.arguments import as_choice, as_int
 from khop._graph import MAX_NODES
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 DROPPABLE = ("dangling", "incomplete", "repeated-ids", "repeated-edges", "self-loops")
 LABEL_KINDS = ("class", "multi-label", "number")
+Column = str | int  # a name, or a number from 1
 
 
 @dataclass(frozen=True)
@@ -33,15 +30,15 @@ class Rules:
 class NodeSpec:
     """One node type. `features`, and a `label` that is not a column, go by row number."""
 
-    file: Any = None
+    file: object = None
     header: bool | None = None
-    id: str | None = None
+    id: Column | None = None
     count: int | None = None
-    label: Any = None
+    label: object = None
     label_kind: str | None = None
-    features: Any = None
-    feature_columns: list[str] | None = None
-    time: Any = None
+    features: object = None
+    feature_columns: list[Column] | None = None
+    time: object = None
     split_files: dict[str, Path] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -50,23 +47,34 @@ class NodeSpec:
         if self.count is not None:
             as_int(self.count, "count", most=MAX_NODES)
 
+    def arrays(self) -> dict[str, object]:
+        """What goes by row number."""
+        given = {"label": self.label, "time": self.time}
+        found = {role: rows for role, rows in given.items() if not isinstance(rows, Column | None)}
+        return found if self.features is None else {"features": self.features, **found}
+
 
 @dataclass
 class EdgeSpec:
     """One edge table: a relation called `name`, or one for each value of the column `relation`."""
 
-    file: Any
+    file: object
     source_type: str = ""
     target_type: str = ""
     name: str = ""
     header: bool | None = None
-    source: str | None = None
-    target: str | None = None
-    relation: str | None = None
-    weight: str | None = None
-    time: str | None = None
+    source: Column | None = None
+    target: Column | None = None
+    relation: Column | None = None
+    weight: Column | None = None
+    time: Column | None = None
     undirected: bool = False
     reverse: bool = False
+
+    def both_ways(self) -> "EdgeSpec":
+        """With reversed edges in the same relation, or where it cannot hold them, in new ones."""
+        within = self.relation is None and self.source_type == self.target_type
+        return replace(self, undirected=within, reverse=not within)
 
 
 @dataclass
@@ -76,86 +84,63 @@ class Spec:
     nodes: dict[str, NodeSpec]
     edges: list[EdgeSpec]
 
-    @property
-    def typed(self) -> bool:
-        return "" not in self.nodes
-
-
-_COLUMN = (str, int)
-_NODE_KEYS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("file", "features", "label_kind"), (str,)),
-    **dict.fromkeys(("id", "label", "time"), _COLUMN),
-    "header": (bool,),
-    "count": (int,),
-    "feature_columns": (list,),
-}
-_EDGE_KEYS: dict[str, tuple[type, ...]] = {
-    **dict.fromkeys(("file", "source_type", "target_type", "name"), (str,)),
-    **dict.fromkeys(("source", "target", "relation", "weight", "time"), _COLUMN),
-    **dict.fromkeys(("header", "undirected", "reverse"), (bool,)),
-}
-_TOML_NAMES = {str: "text", int: "an integer", bool: "true or false", list: "a list"}
-
 
 def read_schema(path: Path) -> Spec:
     try:
-        return _schema(tomllib.loads(path.read_text(encoding="utf-8-sig")), path.parent)
-    except ValueError as error:
+        return _schema(msgspec.toml.decode(path.read_text(encoding="utf-8-sig")), path.parent)
+    except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"{path}: {error}") from error
     except RecursionError as error:
         raise ValueError(f"{path}: its lists or tables are nested too deeply") from error
 
 
-def _schema(document: dict[str, Any], folder: Path) -> Spec:
-    node_entries, edge_entries = document.pop("nodes", {}), document.pop("edges", None)
-    shaped = isinstance(node_entries, dict) and isinstance(edge_entries, list) and edge_entries
-    if document or not shaped:
+def _schema(document: dict[str, object], folder: Path) -> Spec:
+    nodes, edges = document.pop("nodes", {}), document.pop("edges", None)
+    if document or not (isinstance(nodes, dict) and isinstance(edges, list) and edges):
         found = f"; found the key {next(iter(document))!r}" if document else ""
         raise ValueError(f"a schema has [nodes.TYPE] tables and at least one [[edges]]{found}")
-    nodes = {
-        name: NodeSpec(**_entry(entry, f"[nodes.{name}]", _NODE_KEYS, folder))
-        for name, entry in node_entries.items()
-    }
-    edges = []
-    for number, entry in enumerate(edge_entries, 1):
+    if "" in nodes:
+        raise ValueError("a node type's name cannot be empty")
+    spec = Spec({}, [])
+    for name, entry in nodes.items():
+        spec.nodes[name] = NodeSpec(**_entry(entry, f"[nodes.{name}]", NodeSpec, folder))
+    for number, entry in enumerate(edges, 1):
         where = f"[[edges]] number {number}"
-        values = _entry(entry, where, _EDGE_KEYS, folder)
+        values = _entry(entry, where, EdgeSpec, folder)
         for key in ("file", "source_type", "target_type"):
             if not values.get(key):
                 raise ValueError(f"{where} needs {key!r}")
-        spec = EdgeSpec(**values)
-        if bool(spec.name) == bool(spec.relation):
+        if bool(values.get("name")) == bool(values.get("relation")):
             raise ValueError(f"{where} needs either a 'name' or a 'relation' column")
-        for name in sorted({spec.source_type, spec.target_type} - nodes.keys()):
+        for name in sorted({values["source_type"], values["target_type"]} - nodes.keys()):
             raise ValueError(f"{where} names the node type {name!r}; add a [nodes.{name}] table")
-        edges.append(spec)
-    if "" in nodes:
-        raise ValueError("a node type's name cannot be empty")
-    return Spec(nodes, edges)
+        spec.edges.append(EdgeSpec(**values))
+    return spec
 
 
-def _entry(
-    entry: Any, where: str, keys: dict[str, tuple[type, ...]], folder: Path
-) -> dict[str, Any]:
+def _entry(entry: object, where: str, kind: type, folder: Path) -> dict[str, Any]:
+    """The keys are the fields of `kind`. One that takes any object holds a file or column here."""
     if not isinstance(entry, dict):
         raise ValueError(f"{where} must be a table of keys")
-    values: dict[str, Any] = {}
+    types = {key: hint for key, hint in get_type_hints(kind).items() if key != "split_files"}
     for key, value in entry.items():
-        if key not in keys:
-            raise ValueError(f"{where} has the unknown key {key!r}; it takes {', '.join(keys)}")
-        if type(value) not in keys[key]:
-            raise ValueError(f"{where}: {key} must be {_TOML_NAMES[keys[key][0]]}, not {value!r}")
-        if isinstance(value, list) and not {*map(type, value)} <= {*_COLUMN}:
-            raise ValueError(f"{where}: {key} must list names or numbers, not {value!r}")
-        values[key] = str(value) if keys[key] is _COLUMN else value
-        if key in ("file", "features") or (key in ("label", "time") and is_array_file(value)):
+        if key not in types:
+            raise ValueError(f"{where} has the unknown key {key!r}; it takes {', '.join(types)}")
+        any_form = types[key] is object
+        is_file = key in ("file", "features") or (any_form and is_npy(value))
+        try:
+            msgspec.convert(value, str if is_file else Column if any_form else types[key])
+        except msgspec.ValidationError as error:
+            reason = str(error).replace(" | null", "")  # which TOML does not have
+            raise ValueError(f"{where}: {key} cannot be {value!r}. {reason}") from None
+        if is_file:
             if not value or "\0" in value:
                 raise ValueError(f"{where}: {key} must name a file, not {value!r}")
             exists = os.path.exists(folder / value)
             is_pattern = key == "file" and not exists and glob.has_magic(value)
-            values[key] = Path(glob.escape(str(folder)) if is_pattern else folder, value)
-    return values
+            entry[key] = Path(glob.escape(str(folder)) if is_pattern else folder, value)
+    return entry
 
 
-def is_array_file(value: Any) -> bool:
+def is_npy(value: object) -> bool:
     return isinstance(value, str) and value.lower().endswith(".npy")

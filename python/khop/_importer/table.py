@@ -6,13 +6,16 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TypeGuard
 
-from khop._importer.database import Database, literal, literals, plain_errors
+from khop._importer.database import Database, Row, literal, literals, plain_errors
 from khop._importer.layout import BLANKS, WORD, IsHeader, Layout, is_gzip, layout_of
+from khop._importer.spec import Column
 
 log = logging.getLogger("khop.import")
 
+_EXPRESSIONS_A_QUERY = 100
+_DATES = ("DATE", "TIMESTAMP")
 _KEPT_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
 
 
@@ -21,11 +24,16 @@ def normalised(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def is_path(value: Any) -> bool:
+def shown(names: Sequence[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(value, str | os.PathLike)
 
 
-def files_of(pattern: Any) -> list[Path]:
+def files_of(pattern: str) -> list[Path]:
     """A name is a glob pattern only if no file has exactly that name."""
     if Path(pattern).is_file():
         return [Path(pattern)]
@@ -33,7 +41,7 @@ def files_of(pattern: Any) -> list[Path]:
         raise ValueError(f"{pattern} is a folder; name its files, as in '{pattern}/*.parquet'")
     if Path(pattern).exists():
         raise ValueError(f"{pattern} is not a regular file; save its contents to one first")
-    found = sorted(glob.glob(os.fspath(pattern), recursive=True))
+    found = sorted(glob.glob(pattern, recursive=True))
     if not found:
         raise FileNotFoundError(f"{pattern} does not exist")
     return [Path(name) for name in found]
@@ -45,29 +53,32 @@ class Table:
     Attributes:
         title: What messages call the table.
         names: The columns' names; without a header, their numbers from 1.
+        texts, lists, dates: The columns of these types.
         sql: The name of the database's copy, once `load` has made it.
     """
 
     def __init__(
-        self, db: Database, source: Any, role: str, header: bool | None, is_header: IsHeader
+        self, db: Database, source: object, role: str, header: bool | None, is_header: IsHeader
     ) -> None:
         self.db, self.sql = db, ""
         self.title = os.fspath(source) if is_path(source) else f"the {role} table"
         self.layout: Layout | None = None
         self._parts: list[tuple[str, str]] = []  # each part's title and query
         with plain_errors(self.title):
-            if not is_path(source):
-                self._open_typed(self._register(source, role))
-            elif _is_parquet((files := files_of(source))[0]):
+            if hasattr(source, "columns") or isinstance(source, dict):
+                self._open_typed(db.register(source))
+            elif not is_path(source):
+                kind = type(source).__name__
+                raise TypeError(f"{role}s must be a path or a data frame, not {kind}")
+            elif _is_parquet((files := files_of(self.title))[0]):
                 names = literals([_escaped(file) for file in files])
                 self._open_typed(f"read_parquet([{names}], hive_partitioning = false)")
             else:
                 self._open_text(files, header, is_header)
-
-    def _register(self, frame: Any, role: str) -> str:
-        if not (hasattr(frame, "columns") or isinstance(frame, dict)):
-            raise TypeError(f"{role}s must be a path or a data frame, not {type(frame).__name__}")
-        return self.db.register(frame)
+        self.columns = range(len(self.names))
+        self.texts = {i for i in self.columns if self.types[i] == "VARCHAR"}
+        self.lists = {i for i in self.columns if self.types[i].endswith("]")}
+        self.dates = {i for i in self.columns if self.types[i].startswith(_DATES)} - self.lists
 
     def _open_typed(self, relation: str) -> None:
         described = self.db.run(f"DESCRIBE SELECT * FROM {relation}")
@@ -75,8 +86,7 @@ class Table:
         self.types: list[str] = []
         cells = []
         for i, (_, kind, *_) in enumerate(described):
-            kept = _KEPT_TYPES.fullmatch(kind) or kind.startswith(("DATE", "TIMESTAMP"))
-            kept = kept or kind.endswith("]")
+            kept = _KEPT_TYPES.fullmatch(kind) or kind.startswith(_DATES) or kind.endswith("]")
             self.types.append(kind if kept else "VARCHAR")
             if kind in ("FLOAT", "DOUBLE"):
                 cells.append(f"CASE WHEN NOT isnan(c{i}) THEN c{i} END AS c{i}")
@@ -112,10 +122,19 @@ class Table:
             )
 
     def count(self, where: str = "true") -> int:
-        return int(self.db.value(f"SELECT count(*) FROM {self.sql} WHERE {where}"))
+        return self.db.count(f"{self.sql} WHERE {where}")
 
-    def find(self, name: str) -> int:
+    def row(self, *expressions: str, where: str = "true") -> Row:
+        """Aggregates, or the values of one row. There may be thousands, so a query takes many."""
+        found: Row = ()
+        for start in range(0, len(expressions), _EXPRESSIONS_A_QUERY):
+            selected = ", ".join(expressions[start : start + _EXPRESSIONS_A_QUERY])
+            found += self.db.run(f"SELECT {selected} FROM {self.sql} WHERE {where}")[0]
+        return found
+
+    def find(self, column: Column) -> int:
         """A column by its name, or else by its name spelled loosely, or by its number from 1."""
+        name = str(column)
         for spelling in (str, normalised):
             found = [i for i, own in enumerate(self.names) if spelling(own) == spelling(name)]
             if len(found) > 1:
@@ -124,10 +143,9 @@ class Table:
                 return found[0]
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
-        shown = ", ".join(map(repr, self.names[:20])) + ", ..." * (len(self.names) > 20)
-        raise ValueError(f"{self.title} has no column {name!r}; it has {shown}")
+        raise ValueError(f"{self.title} has no column {name!r}; it has {shown(self.names, 20)}")
 
-    def find_optional(self, name: str | None) -> int | None:
+    def find_optional(self, name: Column | None) -> int | None:
         return None if name is None else self.find(name)
 
     def conventional(self, names: Sequence[str], taken: Sequence[int | None] = ()) -> int | None:
@@ -138,17 +156,20 @@ class Table:
         """Whether it is nameless, like the row numbers that pandas and R write."""
         return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self.names[column]))
 
+    def free(self, taken: Sequence[int | None]) -> list[int]:
+        return [i for i in self.columns if i not in taken and not self.is_index(i)]
+
     def refuse(self, where: str, columns: Sequence[int], what: str, remedy: str) -> None:
         """Raises if any row meets the condition, with their number and the first of them."""
         if count := self.count(where):
-            row = self.db.value(f"SELECT min(rowid) FROM {self.sql} WHERE {where}")
+            [row] = self.row("min(rowid)", where=where)
             raise self.fault(count, row, columns, what, remedy)
 
     def fault(
         self, count: int, row: int, columns: Sequence[int], what: str, remedy: str
     ) -> ValueError:
-        cells = ", ".join(f"left(coalesce(CAST(c{i} AS VARCHAR), ''), 60)" for i in columns)
-        values = self.db.row(f"SELECT {cells} FROM {self.sql} WHERE rowid = {row}")
+        cells = (f"left(coalesce(CAST(c{i} AS VARCHAR), ''), 60)" for i in columns)
+        values = self.row(*cells, where=f"rowid = {row}")
         example = ", ".join(f"{self.names[i]}={v!r}" for i, v in zip(columns, values, strict=True))
         return ValueError(
             f"{self.title}: {count:,} {'row has' if count == 1 else 'rows have'} {what}, "

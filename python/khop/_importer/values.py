@@ -11,19 +11,6 @@ _NOT_AVAILABLE = literals(["na", "n/a", "#n/a", "nan", "null", "none", "\\n", "-
 _LIKE_A_NUMBER = r"[-+−($€£ ]*[.,]?\d[\d.,'' \x{a0}\x{202f}]*([eE][-+]?\d+)?[-%)$€£ ]*"  # noqa: RUF001
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+"
 _MICROSECONDS = 1_000_000
-_COLUMNS_A_QUERY = 100
-
-
-def is_text(table: Table, column: int) -> bool:
-    return table.types[column] == "VARCHAR"
-
-
-def is_list(table: Table, column: int) -> bool:
-    return table.types[column].endswith("]")
-
-
-def is_date(table: Table, column: int) -> bool:
-    return table.types[column].startswith(("DATE", "TIMESTAMP")) and not is_list(table, column)
 
 
 def id_text(table: Table, column: int) -> str:
@@ -45,6 +32,14 @@ def id_integer(table: Table, column: int) -> str:
     return f"CASE WHEN CAST({number} AS VARCHAR) = {text} THEN {number} END"
 
 
+def index(table: Table, column: int, count: int, noun: str, example: Sequence[int]) -> str:
+    """A column of numbers below `count`. A row that has none is shown by the columns `example`."""
+    number = id_integer(table, column)
+    outside = f"NOT coalesce({number} BETWEEN 0 AND {count - 1}, false)"
+    table.refuse(outside, example, f"no valid {noun}", f"{noun}s are 0 to {count - 1}")
+    return number
+
+
 def has_integer_ids(table: Table, column: int) -> bool:
     return not table.count(f"c{column} IS NOT NULL AND {id_integer(table, column)} IS NULL")
 
@@ -58,7 +53,7 @@ def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
     )
     for one, other in alike:
         log.warning(f"warning: {one!r} and {other!r} are different {what}")
-    numbers, words, word = db.row(
+    [(numbers, words, word)] = db.run(
         f"SELECT count(n), count(*) - count(n), min({column}) FILTER (WHERE n IS NULL) FROM "
         f"(SELECT {column}, CASE WHEN regexp_full_match({column}, '[-+.0-9]+') THEN 1 END AS n "
         f"FROM {sql})"
@@ -69,72 +64,53 @@ def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
 
 def moments(table: Table, cells: Sequence[str]) -> list[tuple[float, float]]:
     """Each expression's mean and standard deviation."""
-    found = []
-    for start in range(0, len(cells), _COLUMNS_A_QUERY):
-        pairs = (f"[avg({c}), stddev_pop({c})]" for c in cells[start : start + _COLUMNS_A_QUERY])
-        found += table.db.row(f"SELECT {', '.join(pairs)} FROM {table.sql}")
+    found = table.row(*(f"[avg({cell}), stddev_pop({cell})]" for cell in cells))
     # Rounded, because the last bits of a parallel sum change from run to run.
     return [(float(f"{mean or 0:.9g}"), float(f"{std or 0:.9g}")) for mean, std in found]
 
 
 def plain_numbers(table: Table) -> set[int]:
-    """The columns that hold a finite number in every row, and so need no closer look.
-
-    A table may have thousands, and they are checked many to a query.
-    """
-    columns = [i for i in range(len(table.names)) if not (is_list(table, i) or is_date(table, i))]
-    found = []
-    for start in range(0, len(columns), _COLUMNS_A_QUERY):
-        checks = (
-            f"bool_and(coalesce(abs(TRY_CAST(c{i} AS DOUBLE)) < 3e38, false))"
-            for i in columns[start : start + _COLUMNS_A_QUERY]
-        )
-        found += table.db.row(f"SELECT {', '.join(checks)} FROM {table.sql}")
-    return set(itertools.compress(columns, found))
+    """The columns that hold a finite number in every row, and so need no closer look."""
+    columns = [i for i in table.columns if i not in table.lists and i not in table.dates]
+    checks = (f"bool_and(coalesce(abs(TRY_CAST(c{i} AS DOUBLE)) < 3e38, false))" for i in columns)
+    return set(itertools.compress(columns, table.row(*checks)))
 
 
 def available(table: Table, column: int) -> str:
     """The column, with NULL for the words that stand for a missing number."""
-    if not is_text(table, column):
+    if column not in table.texts:
         return f"c{column}"
     return f"CASE WHEN lower(c{column}) NOT IN ({_NOT_AVAILABLE}) THEN c{column} END"
 
 
 def is_numeric(table: Table, column: int) -> bool:
     """True if most cells look like numbers, so that a stray word is reported and not obeyed."""
-    if not is_text(table, column):
-        return not (is_list(table, column) or is_date(table, column))
+    if column not in table.texts:
+        return column not in table.lists | table.dates
     cell = available(table, column)
     like = f"regexp_full_match({cell}, '(?i){_LIKE_A_NUMBER}|true|false')"
-    filled, numbers = table.db.row(
-        f"SELECT count({cell}), count(*) FILTER (WHERE {like}) FROM {table.sql}"
-    )
+    filled, numbers = table.row(f"count({cell})", f"count(*) FILTER (WHERE {like})")
     return bool(2 * numbers > filled)
 
 
 def _number_text(table: Table, column: int) -> str:
     """The cells with a decimal point. A comma is one only where it cannot mark thousands."""
     cell = available(table, column)
-    commas, points = table.db.row(
-        f"SELECT bool_or(contains(c{column}, ',') AND NOT regexp_full_match(c{column}, "
-        f"'{_THOUSANDS}')), bool_or(contains(c{column}, '.')) FROM {table.sql}"
-    )
+    decimal = f"contains(c{column}, ',') AND NOT regexp_full_match(c{column}, '{_THOUSANDS}')"
+    commas, points = table.row(f"bool_or({decimal})", f"bool_or(contains(c{column}, '.'))")
     return f"replace({cell}, ',', '.')" if commas and not points else cell
 
 
 def numbers(table: Table, column: int) -> str:
     """A DOUBLE that float32 can hold, or NULL where the cell is missing."""
     cell = value = f"c{column}"
-    if is_text(table, column):
+    if column in table.texts:
         cell = _number_text(table, column)
         value = f"CASE lower(c{column}) WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {cell} END"
     value = f"TRY_CAST({value} AS DOUBLE)"
-    table.refuse(
-        f"{cell} IS NOT NULL AND NOT coalesce(abs({value}) < 3e38, false)",
-        [column],
-        "a value that is not a plain, finite number",
-        "write numbers like 1234.5, without units or thousands separators",
-    )
+    unreadable = f"{cell} IS NOT NULL AND NOT coalesce(abs({value}) < 3e38, false)"
+    remedy = "write numbers like 1234.5, without units or thousands separators"
+    table.refuse(unreadable, [column], "a value that is not a plain, finite number", remedy)
     return value
 
 
@@ -154,7 +130,7 @@ class Times(NamedTuple):
 def times(table: Table, column: int, time_format: str | None) -> Times:
     cell, kind = available(table, column), "date"
     remedy = "write times as numbers or like 2024-01-31 09:30:00, or pass `time_format`"
-    if is_date(table, column):
+    if column in table.dates:
         value = f"epoch_us(CAST({cell} AS TIMESTAMPTZ))"
     elif time_format is not None:
         value = f"epoch_us(try_strptime(CAST({cell} AS VARCHAR), {literal(time_format)}))"
@@ -162,7 +138,7 @@ def times(table: Table, column: int, time_format: str | None) -> Times:
     elif table.types[column].endswith(("INT", "INTEGER")):
         value, kind = f"TRY_CAST({cell} AS BIGINT)", "integer"
     elif is_numeric(table, column):
-        text = _number_text(table, column) if is_text(table, column) else f"CAST({cell} AS VARCHAR)"
+        text = _number_text(table, column) if column in table.texts else f"CAST({cell} AS VARCHAR)"
         if table.count(rf"NOT regexp_full_match({text}, '[-+]?\d+(\.0*)?')"):
             exact = f"TRY_CAST({text} AS DECIMAL(30, 7))"
             value, kind = f"TRY_CAST({exact} * {_MICROSECONDS} AS BIGINT)", "seconds"

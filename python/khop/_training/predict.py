@@ -11,6 +11,7 @@ from khop._base import devices
 from khop._base.arguments import as_flag, as_int, as_path
 from khop._data import contents_of, open_dataset
 from khop._graph import edges_of, structure_of
+from khop._importer import read_pairs
 from khop._inference import infer
 from khop._training import checkpoint
 from khop._training.ages import with_times
@@ -135,8 +136,6 @@ class _Predictor:
         return {"source": ids[0], "target": ids[1], "score": scores.double().sigmoid().numpy()}
 
     def scores(self, given: Any) -> Table:
-        from khop._importer.pairs import read_pairs  # loads DuckDB
-
         unit = self.given.metadata.get("import", {}).get("time_unit") or "integer"
         pairs, times = read_pairs(
             given, [self.ids(t) for t in self.ends], unit if self.task["timed"] else None

@@ -82,7 +82,7 @@ def _notes_and_warnings() -> Iterator[None]:
     handler.setFormatter(_Flags())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-    warnings.formatwarning = lambda text, *place: plain(with_flags(str(text)), *place)  # type: ignore[assignment]
+    warnings.formatwarning = lambda text, *place: plain(with_flags(str(text)), *place)
     try:
         yield
     finally:

@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import tempfile
-from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 from pathlib import Path
@@ -26,12 +25,8 @@ def doctor() -> None:
     for name, value in _facts().items():
         print(f"{name:<12} {value}")
     failed = False
-    checks: dict[str, Callable[[], None]] = {
-        "cpu": partial(_check_device, "cpu"),
-        "import": _check_import,
-    }
-    for gpu in range(0 if devices.problem() else torch.cuda.device_count()):
-        checks[f"cuda:{gpu}"] = partial(_check_device, f"cuda:{gpu}")
+    checks = {"cpu": partial(_check_device, "cpu"), "import": partial(_check_import)}
+    checks |= {gpu: partial(_check_device, gpu) for gpu in _gpus()}
     for name, check in checks.items():
         try:
             check()
@@ -51,14 +46,12 @@ def _facts() -> dict[str, str]:
         "SIMD": f"{C.simd_level()} (available: {', '.join(C.simd_levels())})",
         "huge pages": _huge_pages(),
         "CUDA build": C.gpu_status().build or "none",
-        "GPUs": _gpus(),
+        "GPUs": ", ".join(map(torch.cuda.get_device_name, _gpus())) or f"none: {devices.problem()}",
     }
 
 
-def _gpus() -> str:
-    if reason := devices.problem():
-        return f"none: {reason}"
-    return ", ".join(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+def _gpus() -> list[str]:
+    return [] if devices.problem() else [f"cuda:{i}" for i in range(torch.cuda.device_count())]
 
 
 def _version(package: str) -> str:

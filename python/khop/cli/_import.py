@@ -1,16 +1,15 @@
 """`khop import`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from khop._importer.api import import_tables
-from khop._importer.spec import DROPPABLE
+from khop._importer import DROPPABLE, import_tables
 from khop.cli._summary import contents, describe_contents
 
 
-def _option(metavar: str, text: str) -> Any:
+def _option(metavar: str, text: str) -> object:
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
@@ -26,7 +25,7 @@ def import_(
     time: Annotated[str | None, _option("COL", "Each edge's time: a number or date.")] = None,
     undirected: Annotated[bool, typer.Option("--undirected", help="Add reverse edges.")] = False,
     nodes: Annotated[str | None, _option("FILE", "The node table.")] = None,
-    node_id: Annotated[str | None, typer.Option("--id", metavar="COL", help="Its ids.")] = None,
+    id: Annotated[str | None, _option("COL", "Its ids.")] = None,
     label: Annotated[str | None, _option("COL", "Its labels, or a .npy file of them.")] = None,
     label_kind: Annotated[str | None, _option("KIND", "class, multi-label or number.")] = None,
     features: Annotated[
@@ -56,30 +55,10 @@ def import_(
     ] = "1GiB",
 ) -> None:
     """Make a dataset from tables."""
-    data = import_tables(
-        dataset,
-        edges,
-        source=source,
-        target=target,
-        relation=relation,
-        weight=weight,
-        time=time,
-        undirected=undirected,
-        nodes=nodes,
-        id=node_id,
-        label=label,
-        label_kind=label_kind,
-        features=features,
-        feature_columns=None if feature_columns is None else _items(feature_columns),
-        node_time=node_time,
-        header=header,
-        schema=schema,
-        drop=_items(",".join(drop or [])),
-        add_nodes=add_nodes,
-        fill_missing=fill_missing,
-        time_format=time_format,
-        memory=memory,
-    )
+    options = dict(locals())  # they have the names of the function's arguments
+    options["feature_columns"] = None if feature_columns is None else _items(feature_columns)
+    options["drop"] = _items(",".join(drop or []))
+    data = import_tables(options.pop("dataset"), **options)
     print(f"Wrote {dataset}: " + "\n".join(describe_contents(contents(data))))
 
 

@@ -12,8 +12,8 @@ from rich.filesize import decimal
 
 import khop
 from khop._base.rows import is_sparse
-from khop._data import contents_of
-from khop._graph import structure_of
+from khop._data import Contents, contents_of
+from khop._graph import Structure
 from khop._sampling import hops_of
 from khop._training.settings import Settings
 from khop.cli._summary import contents, describe_contents, relation_name
@@ -31,21 +31,20 @@ def info(
 ) -> None:
     """Describe a dataset: its sizes, its degrees and the memory to train on it."""
     data = khop.open(dataset)
-    facts = contents(data)
-    _add_structure(data.graph, facts)
-    facts["memory"] = _memory(data)
+    held, facts = contents_of(data), contents(data)
+    _add_structure(held.structure, facts)
+    facts["memory"] = _memory(held)
     if plot is not None:
-        _draw(plot, data.graph, facts)
+        _draw(plot, held.structure)
     print(json.dumps(facts, indent=1) if as_json else f"{dataset}: " + "\n".join(_describe(facts)))
 
 
-def _add_structure(graph: khop.Graph, facts: dict[str, Any]) -> None:
-    counts, endpoints = structure_of(graph).node_counts, structure_of(graph).schema.endpoints
+def _add_structure(graph: Structure, facts: dict[str, Any]) -> None:
+    counts, endpoints = graph.node_counts, graph.schema.endpoints
     touched = [torch.zeros(count, dtype=torch.bool) for count in counts]
     reversed_keys = {tuple(entry["reverse_of"] or ()) for entry in facts["relations"]}
-    for entry, arrays, (source, target) in zip(
-        facts["relations"], structure_of(graph).edge_arrays, endpoints, strict=True
-    ):
+    relations = zip(facts["relations"], graph.edge_arrays, endpoints, strict=True)
+    for entry, arrays, (source, target) in relations:
         incoming = arrays["indptr"].diff()
         outgoing = torch.bincount(arrays["indices"], minlength=counts[source])
         touched[source] |= outgoing > 0
@@ -67,36 +66,29 @@ def _quantiles(degrees: torch.Tensor) -> dict[str, int]:
     return dict(zip(_QUANTILES, map(int, found), strict=True))
 
 
-def _memory(data: khop.Dataset) -> dict[str, int]:
+def _memory(data: Contents) -> dict[str, int]:
     """Bytes that are mapped, and an estimate of a default training step from one real sample."""
-    graph, settings = data.graph, Settings()
-    labelled = ["y" in columns for columns in contents_of(data).nodes]
+    graph, settings = data.structure, Settings()
+    counts = graph.node_counts
+    labelled = ["y" in columns for columns in data.nodes]
     seeds = [
         torch.arange(0, count, max(count // settings.batch_size, 1))[: settings.batch_size]
         if has_labels or not any(labelled)
         else torch.arange(0)
-        for count, has_labels in zip(structure_of(graph).node_counts, labelled, strict=True)
+        for count, has_labels in zip(counts, labelled, strict=True)
     ]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about missing reverse relations, which are listed anyway
-        drawn = khop.sample(
-            graph, structure_of(graph).schema.types.pack(seeds), settings.fanouts, random_seed=0
-        )
+        packed = graph.schema.types.pack(seeds)
+        drawn = hops_of(khop.sample(data.graph, packed, settings.fanouts, random_seed=0))
     # A batch holds an id for each node and three for each edge; each thread makes two ahead.
-    step = 8 * (sum(map(len, hops_of(drawn).node_ids)) + 3 * sum(map(len, hops_of(drawn).edge_ids)))
+    step = 8 * (sum(map(len, drawn.node_ids)) + 3 * sum(map(len, drawn.edge_ids)))
     step *= 2 * torch.get_num_threads() + 1
     mapped = 0
-    for columns, count, hops in zip(
-        contents_of(data).nodes,
-        structure_of(graph).node_counts,
-        hops_of(drawn).nodes_per_hop,
-        strict=True,
-    ):
+    for columns, count, hops in zip(data.nodes, counts, drawn.nodes_per_hop, strict=True):
         for column in (table.host_rows() for table in columns.values()):
-            sparse = is_sparse(column)
-            mapped += (
-                column.values().nbytes + 8 * (column._nnz() + count) if sparse else column.nbytes
-            )
+            stored = column.values() if is_sparse(column) else column
+            mapped += stored.nbytes + (8 * (len(stored) + count) if is_sparse(column) else 0)
         x = columns.get("x")
         width = count if x is None else x.shape[-1]
         # Two weight matrices, each with a gradient, Adam's two moments and the best epoch's copy.
@@ -104,7 +96,7 @@ def _memory(data: khop.Dataset) -> dict[str, int]:
         step += 4 * 4 * sum(hops) * settings.hidden  # activations and their gradients
         if x is not None and not is_sparse(x.given):
             step += 4 * sum(hops) * width
-    return {"graph_bytes": graph.nbytes, "column_bytes": mapped, "training_bytes": step}
+    return {"graph_bytes": data.graph.nbytes, "column_bytes": mapped, "training_bytes": step}
 
 
 def _describe(facts: dict[str, Any]) -> list[str]:
@@ -129,23 +121,24 @@ def _describe(facts: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _draw(path: Path, graph: khop.Graph, facts: dict[str, Any]) -> None:
+def _draw(path: Path, graph: Structure) -> None:
     from matplotlib.figure import Figure  # slow to load
 
     figure = Figure(figsize=(7, 4.5), layout="constrained")
     axes = figure.subplots()
-    relations = zip(facts["relations"], structure_of(graph).edge_arrays, strict=True)
-    largest = sorted(relations, key=lambda pair: -pair[0]["num_edges"])[:_MOST_PLOTTED]
-    for entry, arrays in largest:
-        degrees, counts = np.unique(arrays["indptr"].diff().numpy(), return_counts=True)
-        at_least = counts[::-1].cumsum()[::-1]
-        name = relation_name(entry["key"]).replace("$", r"\$")  # or it would be set as a formula
+    keys, counts = graph.schema.relations.keys, graph.edge_counts
+    largest = sorted(range(len(counts)), key=lambda r: -counts[r])[:_MOST_PLOTTED]
+    for r in largest:
+        degrees, nodes = np.unique(graph.edge_arrays[r]["indptr"].diff(), return_counts=True)
+        at_least = nodes[::-1].cumsum()[::-1]
+        name = relation_name(keys[r] if graph.schema.typed else None)
+        name = name.replace("$", r"\$")  # or it would be set as a formula
         axes.plot(degrees[degrees > 0], at_least[degrees > 0], marker=".", label=name)
-    if facts["num_edges"]:
+    if any(counts):
         axes.set(xscale="log", yscale="log")
-    which = f" of the {len(largest)} largest relations" * (len(largest) < len(facts["relations"]))
+    which = f" of the {len(largest)} largest relations" * (len(largest) < len(counts))
     axes.set(title=f"In-degrees{which}", xlabel="degree", ylabel="nodes with at least this degree")
     axes.grid(alpha=0.3)
-    if graph.relations:
+    if graph.schema.typed:
         axes.legend(fontsize="small")
     figure.savefig(path, dpi=110, format=path.suffix[1:] or "png")

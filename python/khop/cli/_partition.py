@@ -1,14 +1,15 @@
 """`khop partition`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
+import torch
 import typer
 
 from khop import distributed
-from khop._data import Dataset, contents_of, labelled, open_whole
-from khop._graph import structure_of
-from khop._importer.assignment import read_assignment
+from khop._data import Contents, contents_of, labelled, open_whole
+from khop._graph import ByType
+from khop._importer import read_assignment
 from khop._training.settings import Settings
 from khop._training.splits import split_nodes
 from khop.cli._train import parse_fanouts
@@ -46,7 +47,7 @@ def partition(
         out,
         method=method,
         assignment=None if assignment is None else read_assignment(assignment, data, parts),
-        seeds=None if split is None else _train_nodes(data, split),
+        seeds=None if split is None else _train_nodes(contents_of(data), split),
         fanouts=hops,
         batch_size=Settings.batch_size,
         cache=cache,
@@ -61,15 +62,12 @@ def partition(
     print(f"Balance (largest part over the mean): {balance}")
 
 
-def _train_nodes(data: Dataset, split: str) -> Any:
-    if not any("y" in columns for columns in contents_of(data).nodes):
+def _train_nodes(data: Contents, split: str) -> ByType[torch.Tensor]:
+    if not any("y" in columns for columns in data.nodes):
         raise ValueError("--split needs labels, but the dataset has none; import it with --label")
-    settings = Settings(split=split)
-    return structure_of(data.graph).schema.types.pack(
-        [
-            split_nodes(columns, labelled(columns["y"]), settings)["train"]
-            if "y" in columns
-            else None
-            for columns in contents_of(data).nodes
-        ]
-    )
+    settings, none = Settings(split=split), torch.arange(0)
+    seeds = [
+        split_nodes(columns, labelled(columns["y"]), settings)["train"] if "y" in columns else none
+        for columns in data.nodes
+    ]
+    return data.schema.types.pack(seeds)

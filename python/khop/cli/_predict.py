@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from khop._base.group import rank
-from khop._importer.output import check_output, write_table
+from khop._importer import check_output, write_table
 from khop._training import predict as prediction
 from khop.cli._ranks import joined_ranks
 

@@ -4,37 +4,30 @@ from typing import Any
 
 from khop._base.files import dtype_name
 from khop._base.rows import is_sparse
-from khop._data import Dataset, contents_of
-from khop._graph import structure_of
-from khop._importer.features import shown
+from khop._data import Dataset, Table, contents_of
+from khop._graph import RelationKey
+from khop._importer import shown
 
 
 def contents(data: Dataset) -> dict[str, Any]:
     """The names of a plain graph's one node type and one relation are None."""
-    graph, schema = data.graph, structure_of(data.graph).schema
-    noted = {
-        tuple(entry["key"]): entry for entry in data.metadata.get("import", {}).get("relations", [])
-    }
+    held, imported = contents_of(data), data.metadata.get("import", {})
+    graph, schema = held.structure, held.schema
+    noted = {tuple(entry["key"]): entry for entry in imported.get("relations", [])}
     types = []
-    for name, count, columns in zip(
-        schema.types.keys, structure_of(graph).node_counts, contents_of(data).nodes, strict=True
-    ):
-        record = data.metadata.get("import", {}).get("nodes", {}).get(name, {})
+    for name, count, columns in zip(schema.types.keys, graph.node_counts, held.nodes, strict=True):
+        record = imported.get("nodes", {}).get(name, {})
         label = record.get("label")
         if label:
             y = columns["y"].host_rows()
             missing = y.isnan() if y.is_floating_point() else y < 0
             missing = missing.all(dim=1) if y.dim() == 2 else missing
             label = {**label, "labelled": count - int(missing.sum())}
-        described = {
-            key: {"shape": list(c.shape), "dtype": dtype_name(c.dtype), "sparse": is_sparse(c)}
-            for key, c in columns.items()
-        }
         types.append(
             {
                 "name": name or None,
                 "num_nodes": count,
-                "columns": described,
+                "columns": {key: _column(table) for key, table in columns.items()},
                 "label": label,
                 "splits": record.get("splits", []),
             }
@@ -48,18 +41,23 @@ def contents(data: Dataset) -> dict[str, Any]:
             "undirected": noted.get(key, {}).get("undirected", False),
             "reverse_of": noted.get(key, {}).get("reverse_of"),
         }
-        for key, arrays in zip(schema.relations.keys, structure_of(graph).edge_arrays, strict=True)
+        for key, arrays in zip(schema.relations.keys, graph.edge_arrays, strict=True)
     ]
     return {
-        "num_nodes": sum(structure_of(graph).node_counts),
-        "num_edges": sum(structure_of(graph).edge_counts),
+        "num_nodes": sum(graph.node_counts),
+        "num_edges": sum(graph.edge_counts),
         "node_types": types,
         "relations": relations,
-        "time_unit": data.metadata.get("import", {}).get("time_unit"),
+        "time_unit": imported.get("time_unit"),
     }
 
 
-def relation_name(key: Any) -> str:
+def _column(table: Table) -> dict[str, object]:
+    sparse = is_sparse(table.given)
+    return {"shape": list(table.shape), "dtype": dtype_name(table.dtype), "sparse": sparse}
+
+
+def relation_name(key: RelationKey | None) -> str:
     return "edges" if key is None else f"({', '.join(key)})"
 
 
