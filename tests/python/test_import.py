@@ -8,6 +8,7 @@ import torch
 
 import khop
 from imported import PATH, edges_of, load, times_of, write
+from khop._importer import read_pairs
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -130,6 +131,15 @@ def test_node_and_edge_times_share_a_unit():
     assert data.graph._structure.node_arrays[0]["times"].tolist() == [10**6, 2 * 10**6]
     with pytest.raises(ValueError, match="e.csv has dates, but n.csv has whole numbers"):
         load("1,2,2020-01-01\n", "id,born\n1,1\n2,2\n", time=3, node_time="born")
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [("20,10,7\n", [7]), ("t,dst,src\n7,10,20\n", [7]), ("source,target,score\n20,10,7\n", None)],
+)
+def test_the_columns_of_pairs_go_by_their_names_or_else_by_their_order(text, times):
+    pairs, found = read_pairs(write("p.csv", text), [np.array([10, 20])] * 2, "integer")
+    assert (pairs.tolist(), None if found is None else found.tolist()) == ([[1], [0]], times)
 
 
 def test_columns_are_encoded_and_recorded():
