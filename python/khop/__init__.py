@@ -9,8 +9,7 @@ from khop._importer import import_tables
 from khop._inference import infer
 from khop._loader import Batch, LinkBatch, LinkLoader, NodeLoader, Timings
 from khop._sampling import Sample, Sampler, access_probability, sample
-from khop._training.fit import fit
-from khop._training.predict import predict
+from khop._training import fit, predict
 from khop._version import __version__
 
 __all__ = [

@@ -138,3 +138,27 @@ def test_a_newer_format_is_refused(saved):
     (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 2}))
     with pytest.raises(ValueError, match="format version 2.*upgrade khop"):
         khop.open(saved)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "entry"),
+    [
+        ('"count": 300', '"count": -1', r"node_types\[0\].count"),
+        ('"typed": false', '"typed": 0', "typed"),
+        ('"typed": false', '"typed": false, "typed": true', "two entries named 'typed'"),
+        ('"dtype": "int32"', '"dtype": 4', r"'indices'.*dtype.*relations\[0\].structure"),
+        ('"file": "nodes0-column0.npy",', "", "column 'x'.*'file'"),
+        ('"edge_ids":', '"edge_idz":', "unknown array 'edge_idz'"),
+        ('"metadata": {}', '"metadata": {"import": {"nodes": {"a": {"id": 1}}}}', "'a'.*id"),
+    ],
+)
+def test_a_damaged_manifest_is_refused_by_file_and_entry(saved, old, new, entry):
+    path = saved / "manifest.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"manifest.json.*{entry}"):
+        khop.open(saved)
+
+
+def test_metadata_keeps_numbers_that_are_not_finite(tmp_path):
+    khop.Dataset(star(5), metadata={"limit": float("inf")}).save(tmp_path / "data")
+    assert khop.open(tmp_path / "data").metadata == {"limit": float("inf")}

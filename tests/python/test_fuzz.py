@@ -18,11 +18,13 @@ import torch
 import khop
 from damage import NUMBERS, PIECES, damaged_bytes, damaged_document, damaged_json, fuzz
 from khop._base.arguments import as_bytes
+from khop._data import contents_of
 from khop._importer.spec import read_schema
 from khop._loader.sources import transport
 from khop._training import checkpoint
 from khop._training.inputs import describe_inputs
 from khop._training.models import Model
+from khop._training.objectives import Number, NumberGoal
 from khop._training.settings import Settings
 from khop.cli import main
 from support import fields, random_graph
@@ -62,12 +64,11 @@ def imported(tmp_path_factory):
     (folder / "edges.csv").write_text("\n".join(["source,target", *pairs]))
     options = {"nodes": folder / "nodes.csv", "label": "pay", "feature_columns": ["age", "team"]}
     data = khop.import_tables(folder / "dataset", edges=folder / "edges.csv", **options)
-    settings, inputs = Settings("nodes", model="sage", hidden=4), describe_inputs(data)
-    task = {"kind": "number", "node_type": "", "timed": False, "out_channels": 1}
-    task["objective"] = {"mean": 1.5, "deviation": 0.8}
-    model = Model(settings, task, inputs, inputs, data.graph)
+    contents, goal = contents_of(data), NumberGoal(False, 1, "", Number(1.5, 0.8))
+    settings, inputs = Settings("nodes", model="sage", hidden=4), describe_inputs(contents)
+    model = Model(settings, goal, inputs, inputs, data.graph)
     (folder / "run").mkdir()
-    checkpoint.write(folder / "run", folder / "dataset", data, settings, task, model)
+    checkpoint.write(folder / "run", folder / "dataset", contents, settings, goal, model)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Training and predicting for each kind of task, through khop.fit and khop.predict."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -109,6 +110,12 @@ def test_training_stops_early_and_resumes_to_the_same_weights(tmp_path, monkeypa
         patch.setattr(loop.Watcher, "step", interrupt)
         with pytest.raises(KeyboardInterrupt):
             khop.fit(tmp_path / "d", tmp_path / "run", **options)
+    saved = tmp_path / ".run.progress.safetensors"
+    whole = saved.read_bytes()
+    saved.write_bytes(whole.replace(b'"best_epoch"', b'"best_epock"'))
+    with pytest.raises(ValueError, match="progress.safetensors is damaged.*'best_epoch'"):
+        khop.fit(tmp_path / "d", tmp_path / "run", **options)
+    saved.write_bytes(whole)
     started = []
     monkeypatch.setattr(loop.Watcher, "start", lambda self, placement, done: started.append(done))
     assert khop.fit(tmp_path / "d", tmp_path / "run", **options)["history"] == calm["history"]
@@ -184,6 +191,39 @@ def test_later_events_and_nodes_change_no_earlier_score(tmp_path):
     )
     assert np.array_equal(before, after)
     assert len(set(before)) > 500
+
+
+@pytest.mark.parametrize(
+    ("call", "reason"),
+    [
+        (lambda d, out: khop.fit(d / "dataset", out, batch_size=0), "`batch_size` is 0"),
+        (lambda d, out: khop.fit(d / "dataset", out, model="gcn"), "so `model` must be"),
+        (lambda d, out: khop.fit(d / "dataset", out, split_by="time"), "with `node_time`"),
+        (lambda d, out: khop.predict(d / "nodes-run", top_k=1), "`pairs` and `top_k` need"),
+    ],
+)
+def test_errors_name_python_arguments(tmp_path, call, reason):
+    with pytest.raises(ValueError, match=reason):
+        call(Path(__file__).parent / "format1", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "entry"),
+    [
+        ('"fanouts"', '"fanout"', "'fanout' is missing or unknown"),
+        ('"hidden": 4,', "", "'hidden' is missing"),
+        ('"hidden": 4', '"hidden": 0', "'hidden' is 0"),
+        ('"kind": "class"', '"kind": "number"', "'mean'.*task.objective"),
+        ('"node_type": "user"', '"node_type": "shop"', "task.node_type is 'shop'"),
+        ('"out_channels": 2', '"out_channels": 3', "task.out_channels is 3"),
+        ('"width": 2', '"width": -2', "'item'.*width.*inputs"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_by_file_and_entry(tmp_path, old, new, entry):
+    run = shutil.copytree(Path(__file__).parent / "format1" / "nodes-run", tmp_path / "run")
+    (run / "checkpoint.json").write_text((run / "checkpoint.json").read_text().replace(old, new))
+    with pytest.raises(ValueError, match=f"checkpoint.json.*{entry}"):
+        khop.predict(run)
 
 
 def test_the_stored_format_1_dataset_and_checkpoint_still_mean_the_same():

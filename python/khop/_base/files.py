@@ -8,14 +8,14 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from khop._base.engine import C
+from khop._base.records import Format
 from khop._base.sharing import map_file
 
 _CHUNK_BYTES = 1 << 26
@@ -30,21 +30,23 @@ DTYPES = {
 
 
 @contextlib.contextmanager
-def replacing_folder(
-    target: Path, kind: str, is_kind: Callable[[Path], bool], own_names: str
-) -> Iterator[Path]:
+def replacing_folder(target: Path, kind: Format) -> Iterator[Path]:
     """Yields a new folder beside `target`, which takes its place if the block ends well.
 
-    Whatever stops the block, an earlier `target` stays whole. What it holds under names that do
-    not match the pattern `own_names` is the user's, and is carried over.
+    Whatever stops the block, an earlier `target` stays whole. The user's files in it are carried
+    over.
     """
+
+    def own(parent: str, names: list[str]) -> list[str]:
+        return [n for n in names if Path(parent) == target and re.fullmatch(kind.own_names, n)]
+
     target = target.resolve()
-    check_replaceable(target, kind, is_kind)
+    check_replaceable(target, kind)
     with scratch_folder(target, "partial") as draft:
         yield draft
-        check_replaceable(target, kind, is_kind)
+        check_replaceable(target, kind)
         if target.exists():
-            _carry_over(target, draft, own_names)
+            shutil.copytree(target, draft, symlinks=True, ignore=own, dirs_exist_ok=True)
         for path in [*draft.rglob("*"), draft]:
             if not path.is_symlink():
                 _sync(path)
@@ -69,16 +71,10 @@ def scratch_folder(target: Path, purpose: str) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def check_replaceable(target: Path, kind: str, is_kind: Callable[[Path], bool]) -> None:
-    if target.exists() and not (target.is_dir() and (is_kind(target) or not any(target.iterdir()))):
-        raise FileExistsError(f"{target} exists and is not a khop {kind}; choose another path")
-
-
-def _carry_over(earlier: Path, draft: Path, own_names: str) -> None:
-    def own(parent: str, names: list[str]) -> list[str]:
-        return [n for n in names if Path(parent) == earlier and re.fullmatch(own_names, n)]
-
-    shutil.copytree(earlier, draft, symlinks=True, ignore=own, dirs_exist_ok=True)
+def check_replaceable(target: Path, kind: Format) -> None:
+    is_empty = not target.exists() or (target.is_dir() and not any(target.iterdir()))
+    if not (is_empty or kind.describes(target)):
+        raise FileExistsError(f"{target} exists and is not a khop {kind.noun}; choose another path")
 
 
 def _swap(draft: Path, target: Path) -> None:
@@ -115,7 +111,7 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _numpy_dtype(dtype: torch.dtype) -> np.dtype[Any]:
+def _numpy_dtype(dtype: torch.dtype) -> np.dtype[np.generic]:
     known = dtype_name(dtype) in np.sctypeDict
     return np.dtype(dtype_name(dtype if known else _SAME_SIZE[dtype.itemsize]))
 

@@ -105,7 +105,7 @@ def dataset_of(contents: Contents) -> Dataset:
 
 def open_whole(path: Path) -> Dataset:
     """Maps a saved dataset into memory, after checking its structure."""
-    graph, nodes, edges, ids, metadata = storage.read(path, {"format": storage.FORMAT})
+    graph, nodes, edges, ids, metadata = storage.read(path)
     types, relations = structure_of(graph).schema.types, structure_of(graph).schema.relations
     given: Any = types.pack(nodes), relations.pack(edges), types.pack(ids)
     return Dataset(graph, *given[:2], ids=given[2], metadata=metadata)

@@ -9,8 +9,8 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from khop._base import forms
 from khop._base.arguments import as_int64
+from khop._base.records import decode
 from khop._base.sharing import portable
 
 IdArray = npt.NDArray[Any]  # of int64, or of str objects
@@ -49,9 +49,7 @@ class OriginalIds:
         if self.stored.dtype == torch.int64:
             ids = self.stored.numpy()
         else:
-            name = "the dataset's list of ids"
-            texts = forms.parse(self.stored.numpy().tobytes(), name)
-            forms.check(texts, [str], name)
+            texts = decode(self.stored.numpy().tobytes(), list[str], "the dataset's list of ids")
             ids = np.array(texts, dtype=object)
         if ids.shape != (self.count,):
             raise ValueError(f"the dataset stores {ids.size} ids for {self.count} nodes")

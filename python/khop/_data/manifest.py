@@ -1,69 +1,92 @@
-"""The form of manifest.json, as docs/format.md describes it."""
+"""What manifest.json holds, as docs/format.md describes it."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated
 
-from khop._base.forms import COUNT, check, misfit
-from khop._graph import MAX_NODES, RELATION_ARRAYS
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-RELATION_KEY = [str, str, str]
-_ARRAY = {"file": str, "dtype": str, "shape": [COUNT]}
-_SPARSE = {"csr": dict.fromkeys(("indptr", "indices", "values"), _ARRAY), "width": COUNT}
-_FEATURE = {
-    "encoding": str,
-    "width": range(2**31),
-    "column?": str,
-    "mean?": float,
-    "std?": float,
-    "categories?": [str],
-}
+from khop._base.records import Count, Finite, Named, convert
+from khop._graph import MAX_NODES, RelationKey
 
 
-def check_feature(part: Any, place: str) -> None:
+class Array(Struct):
+    file: str
+    dtype: str
+    shape: tuple[Count, ...]
+
+
+class SparseColumn(Struct):
+    csr: Named[Array]  # indptr, indices and values
+    width: Count
+
+
+class Group(Struct):
+    structure: Named[Array]
+    columns: dict[str, object]  # an Array or a SparseColumn, with no tag for msgspec to go by
+
+
+class StoredType(Group):
+    name: str
+    count: Annotated[int, Meta(ge=0, le=MAX_NODES)]
+    ids: Array | None
+
+
+class StoredRelation(Group):
+    key: RelationKey
+
+
+class Manifest(Struct):
+    typed: bool
+    node_types: list[StoredType]
+    relations: list[StoredRelation]
+    metadata: dict[str, object]
+
+    def __post_init__(self) -> None:
+        import_record(self.metadata)
+
+
+class Feature(Struct):
     """What some columns of `x` mean. A checkpoint repeats these records."""
-    check(part, _FEATURE, place)
-    if "categories" in part and len(part["categories"]) != part["width"]:
-        raise misfit(part["width"], f"{place}['width']", "the number of categories")
+
+    encoding: str
+    width: Annotated[int, Meta(ge=0, lt=2**31)]
+    column: str | UnsetType = UNSET
+    mean: Finite | UnsetType = UNSET
+    std: Finite | UnsetType = UNSET
+    categories: list[str] | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.categories is not UNSET and len(self.categories) != self.width:
+            raise ValueError(f"width is {self.width}, but must be the number of categories")
 
 
-_NODE_RECORD = {
-    "id?": str,
-    "label?": {"kind": str, "classes?": [str]},
-    "splits?": [str],
-    "features?": [check_feature],
-}
-METADATA = {
-    "import?": {
-        "nodes?": {str: _NODE_RECORD},
-        "relations?": [
-            {"key": RELATION_KEY, "undirected?": bool, "reverse_of?": (RELATION_KEY, None)}
-        ],
-        "time_unit?": (str, None),
-    }
-}
+class Label(Struct):
+    kind: str
+    classes: list[str] = field(default_factory=list)
 
 
-def _check_column(entry: Any, place: str) -> None:
-    check(entry, _SPARSE if isinstance(entry, dict) and "csr" in entry else _ARRAY, place)
+class ImportedType(Struct):
+    id: str = "id"
+    label: Label = field(default_factory=lambda: Label("none"))
+    splits: list[str] = field(default_factory=list)
+    features: list[Feature] = field(default_factory=list)
 
 
-def _group(needed: list[str], optional: list[str]) -> dict[str, Any]:
-    def check_structure(arrays: Any, place: str) -> None:
-        check(arrays, {str: _ARRAY, **dict.fromkeys(needed, dict)}, place)
-        # Ignoring a misspelt name would drop an array, and so change the graph.
-        if unknown := arrays.keys() - {*needed, *optional}:
-            raise ValueError(f"{place} has the unknown array {min(unknown)!r}")
-
-    return {"structure": check_structure, "columns": {str: _check_column}}
+class ImportedRelation(Struct):
+    key: RelationKey
+    undirected: bool = False
+    reverse_of: RelationKey | None = None
 
 
-def manifest_form(of_part: bool) -> dict[str, Any]:
-    nodes = _group(["owners", "rows"] * of_part, ["times"])
-    edges = _group(["indptr", "indices", *["global_ids"] * of_part], [*RELATION_ARRAYS, "weights"])
-    return {
-        "typed": bool,
-        "node_types": [
-            {"name": str, "count": range(MAX_NODES + 1), "ids": (_ARRAY, None), **nodes}
-        ],
-        "relations": [{"key": RELATION_KEY, **edges}],
-        "metadata": METADATA,
-    }
+class ImportRecord(Struct):
+    nodes: Named[ImportedType] = field(default_factory=Named)
+    relations: list[ImportedRelation] = field(default_factory=list)
+    time_unit: str | None = None
+
+    def of_type(self, name: str) -> ImportedType:
+        return self.nodes.get(name, ImportedType())
+
+
+def import_record(metadata: Mapping[str, object]) -> ImportRecord:
+    """What the importer noted about a dataset; nothing if Python built it."""
+    return convert(metadata.get("import", {}), ImportRecord, "metadata['import']")

@@ -3,6 +3,7 @@
 import os
 
 from khop._base.arguments import as_path
+from khop._base.records import explaining
 from khop._data import storage
 from khop._data.dataset import Dataset, open_whole
 from khop._data.partitions import store
@@ -16,7 +17,7 @@ def open_dataset(path: str | os.PathLike[str]) -> Dataset:
     group, that is all of them.
     """
     folder = as_path(path, "path")
-    with storage.explaining(folder, storage.MANIFEST):
-        if not (folder / store.INDEX).exists():
+    with explaining(folder, storage.MANIFEST):
+        if not (folder / store.PARTITIONS.file).exists():
             return open_whole(folder)
         return PartitionedDataset(folder)

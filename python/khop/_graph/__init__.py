@@ -25,4 +25,4 @@ from khop._graph.relations import (
     with_relations,
 )
 from khop._graph.schema import PLAIN, Axis, ByRelation, ByType, Key, RelationKey, Schema, is_key
-from khop._graph.structure import RELATION_ARRAYS, Arrays, Structure
+from khop._graph.structure import RELATION_ARRAYS, Structure

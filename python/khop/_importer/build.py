@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from khop._base.files import check_replaceable, scratch_folder
-from khop._data import ColumnLike, Dataset, is_dataset
+from khop._data import DATASET, ColumnLike, Dataset
 from khop._graph import Graph, Key, RelationKey
 from khop._importer import values
 from khop._importer.columns import node_columns
@@ -26,7 +26,7 @@ class _Nodes(NamedTuple):
 
 
 def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
-    check_replaceable(path, "dataset", is_dataset)
+    check_replaceable(path, DATASET)
     inputs = [file for own in spec.nodes.values() for file in (own.file, *own.arrays().values())]
     for file in filter(is_path, [edges.file for edges in spec.edges] + inputs):
         if Path(file).resolve().is_relative_to(path.resolve()):

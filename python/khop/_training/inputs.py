@@ -1,37 +1,32 @@
 """What a model's input columns mean, and how a newer import's are matched to them."""
 
 import json
-from typing import Any
 
 import numpy as np
 import torch
+from msgspec import UNSET
 
-from khop._data import Dataset, contents_of, gathered
-from khop._graph import structure_of
-from khop._training.task import node_record
+from khop._data import Contents, Feature, gathered, import_record
+from khop.ops._kernels import Source
 
-Parts = list[dict[str, Any]]  # of a feature row
+Parts = list[Feature]  # of a feature row
 Inputs = dict[str, Parts]  # by node type; none for a type whose rows are learned
 
 
-def describe_inputs(data: Dataset) -> Inputs:
-    inputs: Inputs = {}
-    for name, columns in zip(
-        structure_of(data.graph).schema.types.keys, contents_of(data).nodes, strict=True
-    ):
-        x = columns.get("x")
-        if x is None:
+def describe_inputs(data: Contents) -> Inputs:
+    imported, inputs = import_record(data.metadata), Inputs()
+    for name, columns in zip(data.schema.types.keys, data.nodes, strict=True):
+        if (x := columns.get("x")) is None:
             inputs[name] = []
         elif len(x.shape) != 2 or not x.dtype.is_floating_point:
             raise ValueError(f"x is {x.dtype} of shape {list(x.shape)}, not a matrix of floats")
         else:
-            array = [{"encoding": "array", "width": x.shape[1]}]
-            inputs[name] = node_record(data, name).get("features") or array
+            inputs[name] = imported.of_type(name).features or [Feature("array", x.shape[1])]
     return inputs
 
 
 def width_of(parts: Parts) -> int:
-    return sum(part["width"] for part in parts)
+    return sum(part.width for part in parts)
 
 
 class Preparation:
@@ -43,43 +38,32 @@ class Preparation:
 
     def __init__(self, trained: Parts, found: Parts) -> None:
         if len(trained) != len(found):
-            raise ValueError(
-                f"has {len(found)} feature columns, but the model takes {len(trained)}"
-            )
-        places, start = [], 0
+            raise ValueError(f"has {len(found)} feature columns, but the model has {len(trained)}")
+        places, scales, start = [], [], 0
         for old, new in zip(trained, found, strict=True):
-            for key in ("encoding", "column", *["width"] * ("categories" not in old)):
-                if old.get(key) != new.get(key):
+            for key in ("encoding", "column", *["width"] * (old.categories is UNSET)):
+                if (was := getattr(old, key)) != (now := getattr(new, key)):
                     raise ValueError(
                         f"has other features than the model was trained on: {key} is "
-                        f"{new.get(key)!r:.80}, and was {old.get(key)!r:.80}; train again"
+                        f"{now!r:.80}, and was {was!r:.80}; train again"
                     )
-            names = [part.get("categories", range(part["width"])) for part in (old, new)]
-            where = {name: start + i for i, name in enumerate(names[1])}
-            places += [where.get(name, -1) for name in names[0]]
-            start += new["width"]
-        self.changes = places != list(range(start)) or any("mean" in part for part in trained)
-        self._places = torch.tensor(places, dtype=torch.int64)
-        widths = torch.tensor([part["width"] for part in trained], dtype=torch.int64)
-        self._mean, self._deviation = (
-            torch.tensor([part.get(key) or default for part in trained]).repeat_interleave(widths)
-            for key, default in (("mean", 0.0), ("std", 1.0))
-        )
+            where = {name: start + i for i, name in enumerate(new.categories or range(new.width))}
+            places += [where.get(name, -1) for name in old.categories or range(old.width)]
+            scales += [(old.mean or 0.0, old.std or 1.0)] * old.width
+            start += new.width
+        self.changes = places != list(range(start)) or any(p.mean is not UNSET for p in trained)
+        self._places, self._scales = torch.tensor(places, dtype=torch.int64), torch.tensor(scales)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Source) -> Source:
         if not self.changes:
             return x
-        places, mean, deviation = (
-            t.to(x.device) for t in (self._places, self._mean, self._deviation)
-        )
+        places, (mean, deviation) = self._places.to(x.device), self._scales.to(x.device).unbind(1)
         return (gathered(x).to_dense()[:, places] * (places >= 0) - mean) / deviation
 
 
-def stored_ids(data: Dataset, t: int) -> torch.Tensor:
-    ids = contents_of(data).ids[t]
-    return (
-        torch.arange(structure_of(data.graph).node_counts[t]) if ids is None else ids.stored.clone()
-    )
+def stored_ids(data: Contents, t: int) -> torch.Tensor:
+    ids = data.ids[t]
+    return torch.arange(data.structure.node_counts[t]) if ids is None else ids.stored.clone()
 
 
 def matched_rows(

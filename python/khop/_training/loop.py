@@ -1,13 +1,8 @@
 """The training loop, which knows nothing of any one task or model."""
 
-import contextlib
 import copy
 import math
-import time
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 
@@ -15,7 +10,7 @@ from khop._base.group import Channel
 from khop._loader import Batch, Loader
 from khop._training.settings import Settings
 from khop._training.task import Task, at_epoch
-from khop._training.together import SavedProgress, Tensors, sum_gradients
+from khop._training.together import Epoch, History, SavedProgress, Tensors, sum_gradients
 from khop.nn import Adam
 
 
@@ -26,62 +21,48 @@ class Watcher:
 
     def step(self, epoch: int, done: int, steps: int) -> None: ...
 
-    def epoch(self, summary: dict[str, Any]) -> None: ...
-
-
-@dataclass
-class History:
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    best_epoch: int = 0
-    seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
-
-    @contextlib.contextmanager
-    def timing(self, phase: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.seconds[phase] += time.perf_counter() - start
+    def epoch(self, summary: Epoch) -> None: ...
 
 
 class Training:
     def __init__(self, model: torch.nn.Module, task: Task, settings: Settings, channel: Channel):
         self.model, self.task, self.settings, self.channel = model, task, settings, channel
         self.optimizer = Adam(model.parameters(), lr=settings.lr)
-        self.history = History()
+        self.history = History([], 0, {})
         self.best_weights: Tensors = {}
 
     def run(self, watcher: Watcher, progress: SavedProgress | None) -> History:
         """Leaves the model at its best epoch by validation, or at its last if there is none."""
-        history, loader, name = (
-            self.history,
-            self.task.loader("train"),
-            f"validation_{self.task.metric}",
-        )
         if progress and (saved := progress.load()):
             self._restore(*saved)
+        history, loader = self.history, self.task.loader("train")
+        name = f"validation_{self.task.metric}"
         watcher.start(loader.placement, len(history.epochs))
         for epoch in range(len(history.epochs) + 1, self.settings.epochs + 1):
             if epoch > history.best_epoch + self.settings.patience:
                 break
             loss = self._epoch(loader, epoch, watcher)
-            score = evaluate(self.model, self.task, "validation", history)
+            score = self.score("validation") if self.task.sizes["validation"] else None
+            if score is None or (best := history.best(name)) is None or score > best:
+                history.best_epoch = epoch
+                self.best_weights = copy.deepcopy(self.model.state_dict())
             history.epochs.append({"epoch": epoch, "loss": loss, name: score})
-            if epoch == 1 or score is None or score > history.epochs[history.best_epoch - 1][name]:
-                history.best_epoch, self.best_weights = (
-                    epoch,
-                    copy.deepcopy(self.model.state_dict()),
-                )
             if progress:
-                progress.save(vars(history), self._tensors())
+                progress.save(history, self._tensors())
             watcher.epoch(history.epochs[-1])
         self.model.load_state_dict(self.best_weights)
         return history
 
+    def score(self, part: str) -> float:
+        self.model.eval()
+        with self.history.timing("evaluation"), torch.no_grad():
+            return self.task.score(self.model, part)
+
     def _epoch(self, loader: Loader, epoch: int, watcher: Watcher) -> float:
         # Nothing random carries over from the epoch before, so a resumed run is the same run.
-        at_epoch(loader, epoch - 1)
         torch.manual_seed(hash((self.settings.seed, epoch, self.channel.rank)))
         self.model.train()
-        total, examples, batches = 0.0, 0.0, iter(loader)
+        total, examples, batches = 0.0, 0.0, at_epoch(loader, epoch - 1)
         for step in range(len(loader)):
             with self.history.timing("loading"):
                 batch = next(batches)
@@ -97,7 +78,7 @@ class Training:
             sums = torch.tensor([loss.item(), own], dtype=torch.float64)
             total, count = self.channel.sum(sums, "the other ranks' losses").tolist()
         if not math.isfinite(total):
-            raise ValueError(f"the loss became {total}; lower --lr, or scale the features down")
+            raise ValueError(f"the loss became {total}; lower `lr`, or scale the features down")
         with self.history.timing("backward"):
             self.optimizer.zero_grad()
             (loss / count).backward()
@@ -107,30 +88,16 @@ class Training:
         return total, count
 
     def _tensors(self) -> Tensors:
-        groups = {"model": self.model.state_dict(), "best": self.best_weights}
-        groups |= {
-            str(index): state for index, state in self.optimizer.state_dict()["state"].items()
-        }
-        return {
-            f"{g}/{name}": value for g, group in groups.items() for name, value in group.items()
-        }
+        moments = self.optimizer.state_dict()["state"]
+        groups = {"model": self.model.state_dict(), "best": self.best_weights, **moments}
+        return {f"{g}/{name}": part for g, group in groups.items() for name, part in group.items()}
 
-    def _restore(self, facts: dict[str, Any], tensors: Tensors) -> None:
+    def _restore(self, history: History, tensors: Tensors) -> None:
         groups: dict[str, Tensors] = defaultdict(dict)
         for key, value in tensors.items():
             group, name = key.split("/", 1)
             groups[group][name] = value
         self.model.load_state_dict(groups.pop("model"))
-        self.best_weights = groups.pop("best")
+        self.history, self.best_weights = history, groups.pop("best")
         moments = {int(index): state for index, state in groups.items()}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-        self.history.epochs, self.history.best_epoch = facts["epochs"], facts["best_epoch"]
-        self.history.seconds.update(facts["seconds"])
-
-
-def evaluate(model: torch.nn.Module, task: Task, part: str, history: History) -> float | None:
-    if not task.sizes[part]:
-        return None
-    model.eval()
-    with history.timing("evaluation"), torch.no_grad():
-        return task.score(model, part)

@@ -1,22 +1,23 @@
 """The models that the command line offers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import torch
+from torch.nn import Dropout, Linear, ReLU, Sequential
 
 from khop import nn
 from khop._base.arguments import as_choice
-from khop._graph import Graph, structure_of
+from khop._graph import Block, ByType, Graph, Schema, TypedBlock, structure_of
 from khop._loader import Batch, step_of
-from khop._sampling import hops_of
+from khop._sampling import Sample, hops_of
 from khop._training.ages import age_features, age_widths
 from khop._training.inputs import Inputs, Preparation, width_of
+from khop._training.objectives import Goal, LinkGoal, NodeGoal
 from khop._training.settings import Settings
 from khop.nn._embedding import TypedInputs
 from khop.nn._linear import first_rows, linear
-from khop.nn._stack import Stack, each
+from khop.nn._stack import Activations, NodeIds, Stack, each, stages_of
 
 _HEADS = 4
 _PLAIN: dict[str, Callable[..., Stack]] = {
@@ -29,11 +30,10 @@ _TYPED: dict[str, Callable[..., Stack]] = {"rgcn": nn.RGCN, "rgat": partial(nn.R
 MODELS = [*_PLAIN, *_TYPED]
 
 
-def model_name(asked: str | None, graph: Graph) -> str:
-    suited = list(_TYPED if structure_of(graph).schema.typed else _PLAIN)
-    if asked is not None and as_choice(asked, "--model", MODELS) not in suited:
-        kind = "typed" if structure_of(graph).schema.typed else "plain"
-        raise ValueError(f"the graph is {kind}, so --model must be one of {', '.join(suited)}")
+def model_name(asked: str | None, schema: Schema) -> str:
+    kind, suited = ("typed", list(_TYPED)) if schema.typed else ("plain", list(_PLAIN))
+    if asked is not None and as_choice(asked, "`model`", MODELS) not in suited:
+        raise ValueError(f"the graph is {kind}, so `model` must be one of {', '.join(suited)}")
     return asked or suited[0]
 
 
@@ -42,11 +42,9 @@ class Decoder(torch.nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.source, self.destination = (
-            torch.nn.Linear(width, 2 * width),
-            torch.nn.Linear(width, width),
-        )
-        self.out = torch.nn.Linear(width, 1)
+        self.source = Linear(width, 2 * width)
+        self.destination = Linear(width, width)
+        self.out = Linear(width, 1)
 
     def forward(self, sources: torch.Tensor, destinations: torch.Tensor) -> torch.Tensor:
         """The rows broadcast, so [n, 1, width] and [m, width] score all n * m pairs."""
@@ -57,44 +55,37 @@ class Decoder(torch.nn.Module):
         return scores
 
 
-def _perceptron(before: int, hidden: int, after: int) -> torch.nn.Module:
-    return torch.nn.Sequential(
-        torch.nn.Linear(before, hidden), torch.nn.ReLU(), torch.nn.Linear(hidden, after)
-    )
-
-
 class Model(Stack):
     """A network with what a task needs around it. `found` describes the dataset at hand."""
 
     def __init__(
-        self, settings: Settings, task: dict[str, Any], trained: Inputs, found: Inputs, graph: Graph
+        self, settings: Settings, goal: Goal, trained: Inputs, found: Inputs, graph: Graph
     ) -> None:
         super().__init__()
-        self._types, hidden, out = (
-            structure_of(graph).schema.types,
-            settings.hidden,
-            task["out_channels"],
-        )
+        structure, hidden, out = structure_of(graph), settings.hidden, goal.out_channels
+        schema = structure.schema
         self._prepare = {t: Preparation(parts, found[t]) for t, parts in trained.items()}
         widths = {t: width_of(parts) for t, parts in trained.items() if parts}
-        shape, name = (hidden, out, len(settings.fanouts)), model_name(settings.model, graph)
+        shape, name = (hidden, out, len(settings.fanouts)), model_name(settings.model, schema)
         self.inputs = None
         if name in _TYPED:
             self.network = _TYPED[name](widths, *shape, graph=graph, dropout=settings.dropout)
         else:
-            if task["timed"] or not widths:
-                self.inputs = TypedInputs(widths, {"": graph.num_nodes}, hidden)
+            if goal.timed or not widths:
+                self.inputs = TypedInputs(widths, {"": structure.node_counts[0]}, hidden)
             before = widths[""] if self.inputs is None else hidden
             self.network = _PLAIN[name](before, *shape, dropout=settings.dropout)
         self.ages = None
-        if task["timed"]:  # they join both the input and the output
+        if goal.timed:  # they join both the input and the output
             self.ages = torch.nn.ModuleList(
-                _perceptron(n, hidden, hidden + out) for n in age_widths(graph)
+                Sequential(Linear(n, hidden), ReLU(), Linear(hidden, hidden + out))
+                for n in age_widths(schema)
             )
-        self.decoder = Decoder(out) if task["kind"] == "links" else None
-        self._depth, self._hidden = self.network._depth, hidden
+        self.decoder = Decoder(out) if isinstance(goal, LinkGoal) else None
+        self._inner, self._types, self._hidden = stages_of(self.network), schema.types, hidden
         changes = any(step.changes for step in self._prepare.values())
-        self._encodes = self.network._encodes or self.inputs is not None or changes
+        self._depth = self._inner.depth
+        self._encodes = self._inner.encodes or self.inputs is not None or changes
 
     def learned_tables(self) -> dict[int, str]:
         """The parameter name of each embedding table, by node type."""
@@ -104,43 +95,39 @@ class Model(Stack):
             if isinstance(module, torch.nn.Embedding)
         }
 
-    def _encode(self, x: Any, n_id: Any) -> Any:
-        if self._types.typed:
-            return self.network._encode({t: self._prepare[t](rows) for t, rows in x.items()}, n_id)
-        x = self._prepare[""](x)
+    def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
+        if isinstance(x, Mapping):
+            return self._inner.encode({t: self._prepare[t](rows) for t, rows in x.items()}, n_id)
+        x = None if x is None else self._prepare[""](x)
         return x if self.inputs is None else self.inputs({"": x}, {"": n_id})[""]
 
-    def _step(self, depth: int, block: Any, x: Any) -> Any:
-        return self.network._step(depth, block, x)
+    def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
+        return self._inner.step(depth, block, x)
 
-    def forward(self, batch: Batch | Graph, x: Any = None) -> Any:
+    def forward(self, batch: Sample | Graph, x: Activations = None) -> Activations:
         if self.ages is None or not isinstance(batch, Batch):
             return super().forward(batch, x)
         blocks, x, n_id = self._unpack(batch, x)
-        ages = self._types.pack(
-            [f(rows) for f, rows in zip(self.ages, age_features(batch), strict=True)]
-        )
+        ages = self._types.pack([f(a) for f, a in zip(self.ages, age_features(batch), strict=True)])
         x = each(lambda rows, age: rows + age[:, : self._hidden], self._encode(x, n_id), ages)
         for depth, block in enumerate(blocks):
             x = self._step(depth, block, x)
-        return each(lambda rows, age: rows + age[: len(rows), self._hidden :], x, ages)
+        x = each(lambda rows, age: rows + age[: len(rows), self._hidden :], x, ages)
+        return x
 
 
 class Perceptron(torch.nn.Module):
     """The baseline that sees a node's own features and no graph; without features, a constant."""
 
-    def __init__(self, settings: Settings, task: dict[str, Any], inputs: Inputs) -> None:
+    def __init__(self, settings: Settings, goal: NodeGoal, inputs: Inputs) -> None:
         super().__init__()
-        self._type, parts = task["node_type"], inputs[task["node_type"]]
+        self._type, parts = goal.node_type, inputs[goal.node_type]
         self._prepare = Preparation(parts, parts)
-        self.first = torch.nn.Linear(max(width_of(parts), 1), settings.hidden)
-        self.rest = torch.nn.Sequential(
-            torch.nn.ReLU(),
-            torch.nn.Dropout(settings.dropout),
-            torch.nn.Linear(settings.hidden, task["out_channels"]),
-        )
+        self.first = Linear(max(width_of(parts), 1), settings.hidden)
+        last = Linear(settings.hidden, goal.out_channels)
+        self.rest = Sequential(ReLU(), Dropout(settings.dropout), last)
 
-    def forward(self, batch: Batch) -> Any:
+    def forward(self, batch: Batch) -> ByType[torch.Tensor]:
         types = hops_of(batch).schema.types
         t = types.index(self._type, "the task")
         x, count = types.unpack(batch.nodes.lazily("x"), "x")[t], len(step_of(batch).input_ids[t])

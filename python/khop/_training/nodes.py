@@ -1,111 +1,122 @@
 """Learning node labels."""
 
-import dataclasses
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
 import torch
 
 from khop._base.group import Channel
-from khop._data import Dataset, contents_of, labelled, table_of
-from khop._graph import structure_of
+from khop._data import Dataset, Table, contents_of, dataset_of, import_record, labelled, table_of
 from khop._inference import infer
 from khop._loader import Batch, NodeLoader, step_of
-from khop._training.ages import timed_options, with_times
-from khop._training.objectives import objective_for
+from khop._training.ages import with_times
+from khop._training.inputs import describe_inputs
+from khop._training.loop import Training, Watcher
+from khop._training.models import Perceptron
+from khop._training.objectives import node_goal
 from khop._training.settings import Settings
-from khop._training.splits import split_nodes
-from khop._training.task import at_epoch, node_record
+from khop._training.task import PARTS, Setup, at_epoch, own
 
 
-def node_loader(
-    data: Dataset,
-    t: int,
-    seeds: torch.Tensor,
-    times: torch.Tensor | None,
+def split_nodes(
+    columns: dict[str, Table],
+    labelled: torch.Tensor,
     settings: Settings,
-    **options: Any,
-) -> NodeLoader:
-    """With `times`, each seed sees the latest edges up to its own."""
-    types = structure_of(data.graph).schema.types
-    if times is not None:
-        options |= timed_options(types.only(t, times))
-    # Models read "x" from its table, unless that is on other ranks.
-    names = [(place.name, table) for place, table in contents_of(data).tables()]
-    fetch = {n for n, table in names if n == "y" or (n == "x" and not table.is_local)}
-    options |= {"batch_size": settings.batch_size, "random_seed": settings.seed, "fetch": fetch}
-    return NodeLoader(data, types.only(t, seeds), settings.fanouts, **options)
+    times: torch.Tensor | None = None,
+) -> dict[str, torch.Tensor]:
+    """60/20/20 at random or by `times`, or by a column of 0, 1 and 2."""
+    if settings.split is None:
+        nodes = labelled.nonzero().flatten()
+        if len(nodes) < 5:
+            raise ValueError(f"the dataset has {len(nodes)} labelled nodes, but a split needs 5")
+        cuts = [len(nodes) * 3 // 5, len(nodes) * 4 // 5]
+        order = torch.randperm(len(nodes), generator=torch.Generator().manual_seed(settings.seed))
+        if times is not None:  # nodes of one time stay together
+            ordered, order = times[nodes].sort(stable=True)
+            cuts = torch.searchsorted(ordered, ordered[cuts]).tolist()
+            if cuts[0] == 0:
+                raise ValueError("most nodes share the earliest time, so none is left to train on")
+        return dict(zip(PARTS, nodes[order].tensor_split(cuts), strict=True))
+
+    known = [n for n, column in columns.items() if n not in ("x", "y") and len(column.shape) == 1]
+    alike = [name for name in known if name.casefold() == settings.split.casefold()]
+    if not alike:
+        raise ValueError(
+            f"the dataset has no split {settings.split!r}, only {known}; a split is a column of "
+            "the node table that holds the words train, val and test"
+        )
+    column = columns[settings.split if settings.split in known else alike[0]].host_rows()
+    split = {p: ((column == i) & labelled).nonzero().flatten() for i, p in enumerate(PARTS)}
+    for part in ("train", "test"):
+        if not len(split[part]):
+            raise ValueError(f"the split {settings.split!r} has no labelled {part} nodes")
+    return split
 
 
 class NodeTask:
-    def __init__(
-        self, data: Dataset, settings: Settings, device: torch.device, channel: Channel
-    ) -> None:
-        self._types = types = structure_of(data.graph).schema.types
-        found = [t for t, columns in enumerate(contents_of(data).nodes) if "y" in columns]
+    def __init__(self, data: Dataset, setup: Setup, channel: Channel) -> None:
+        self._given, self._setup, self._channel = data, setup, channel
+        contents, settings = contents_of(data), setup.settings
+        self._types = types = contents.schema.types
+        found = [t for t, columns in enumerate(contents.nodes) if "y" in columns]
         if not found:
-            raise ValueError("the dataset has no labels; import it with --label")
+            raise ValueError("the dataset has no labels; import it with `label`")
         if len(found) > 1:
             names = [types.keys[t] for t in found]
             raise ValueError(f"the node types {names} all have labels, but a run learns one")
         (self._type,) = found
-        columns, self._times = contents_of(data).nodes[self._type], None
-        if settings.split_by == "time":
-            self._times = structure_of(data.graph).node_arrays[self._type].get("times")
-            if self._times is None:
-                raise ValueError("--split-by time needs the nodes' times; import with --node-time")
-            data = with_times(data) if settings.fanouts else data
+        name, columns = types.keys[self._type], contents.nodes[self._type]
+        timed = settings.split_by == "time"
+        self._times = contents.structure.node_arrays[self._type].get("times") if timed else None
+        if timed and self._times is None:
+            raise ValueError("""`split_by="time"` needs nodes' times; import with `node_time`""")
+        self._data = dataset_of(with_times(contents)) if timed and settings.fanouts else data
         self._y = y = columns["y"].host_rows()
         if y.dim() > 2:
             raise ValueError(f"y has shape {list(y.shape)}, but labels are a vector or a matrix")
         self._parts = split_nodes(columns, labelled(table_of(y)), settings, self._times)
-        names = node_record(data, types.keys[self._type]).get("label", {}).get("classes")
-        self.objective = objective_for(y, self._parts["train"], names)
-        self.metric = self.objective.metric
+        classes = import_record(contents.metadata).of_type(name).label.classes
+        self.goal = node_goal(name, timed, y, self._parts["train"], classes)
+        self.metric, self.graph = self.goal.objective.metric, data.graph
         self.sizes = {part: len(seeds) for part, seeds in self._parts.items()}
-        self._data, self._settings, self._device, self._channel = data, settings, device, channel
         self._loaders: dict[str, NodeLoader] = {}
 
     def loader(self, part: str) -> NodeLoader:
         if part not in self._loaders:
-            seeds = self._parts[part]
-            times = None if self._times is None else self._times[seeds] + 1
-            options = {"shuffle": part == "train", "device": self._device, "distributed": True}
-            self._loaders[part] = node_loader(
-                self._data, self._type, seeds, times, self._settings, **options
-            )
+            seeds, only = self._parts[part], partial(self._types.only, self._type)
+            times = None if self._times is None else only(self._times[seeds] + 1)
+            self._loaders[part] = self._setup.node_loader(self._data, only(seeds), times, part)
         return self._loaders[part]
 
-    def _own(self, values: Any) -> torch.Tensor:
-        own: torch.Tensor = self._types.unpack(values, "values")[self._type]
-        return own
-
-    def _run(self, model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def _run(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         """Outputs and labels; none for a batch that is only padding."""
-        count = 0 if step_of(batch).padding else len(self._own(batch.input_id))
-        return self._own(model(batch))[:count], self._own(batch.y)[:count]
+        name = self.goal.node_type
+        count = 0 if step_of(batch).padding else len(own(batch.input_id, name))
+        return own(model(batch), name)[:count], own(batch.y, name)[:count]
 
-    def loss(self, model: Any, batch: Batch) -> tuple[torch.Tensor, int]:
+    def loss(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
         out, y = self._run(model, batch)
-        return self.objective.loss(out, y), len(y)
+        return self.goal.objective.loss(out, y), len(y)
 
-    def score(self, model: Any, part: str) -> float:
+    def score(self, model: torch.nn.Module, part: str) -> float:
+        objective = self.goal.objective
         # The test score is that of the predictions; validation only has to rank the epochs.
-        if part == "test" and self._settings.fanouts and self._times is None:
-            own = self._parts[part][self._channel.rank :: self._channel.ranks]
-            out = infer(model, self._data, self._types.only(self._type, own))
-            tally = self.objective.tally(self._own(out), self._y[own])
+        if part == "test" and self._setup.settings.fanouts and self._times is None:
+            nodes = self._parts[part][self._channel.rank :: self._channel.ranks]
+            out = infer(model, self._data, self._types.only(self._type, nodes))
+            tally = objective.tally(own(out, self.goal.node_type), self._y[nodes])
         else:
-            tallies = [
-                self.objective.tally(*self._run(model, b)) for b in at_epoch(self.loader(part), 0)
-            ]
-            tally = torch.stack(tallies).sum(dim=0)
-        return self.objective.score(self._channel.sum(tally, "the other ranks' scores").tolist())
+            batches = at_epoch(self.loader(part), 0)
+            tally = torch.stack([objective.tally(*self._run(model, b)) for b in batches]).sum(dim=0)
+        return objective.score(self._channel.sum(tally, "the other ranks' scores").tolist())
 
-    def record(self) -> dict[str, Any]:
-        return {
-            "kind": self.objective.kind,
-            "objective": dataclasses.asdict(self.objective),
-            "node_type": self._types.keys[self._type],
-            "timed": self._times is not None,
-            "out_channels": self.objective.width,
-        }
+    def baselines(self) -> dict[str, float]:
+        """A perceptron. Its epochs are cheap, so it gets more, and stops early."""
+        settings, device = self._setup
+        settings = replace(settings, fanouts=(), epochs=10 * settings.epochs, patience=5)
+        task = NodeTask(self._given, Setup(settings, device), self._channel)
+        torch.manual_seed(settings.seed)
+        model = Perceptron(settings, task.goal, describe_inputs(contents_of(self._given)))
+        training = Training(model.to(device), task, settings, self._channel)
+        training.run(Watcher(), None)
+        return {"mlp": training.score("test")}

@@ -3,21 +3,22 @@
 A score is made from a tally that sums over batches and ranks. A checkpoint stores the fields.
 """
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
 import torch
 import torch.nn.functional as F
+from msgspec import Struct
 
-Table = dict[str, npt.NDArray[Any]]
+from khop._base.records import Count, Finite
+from khop._graph import RelationKey
+
+Predictions = dict[str, npt.NDArray[Any]]
 
 
-@dataclass(frozen=True)
-class Classes:
+class Classes(Struct):
     classes: list[str]
-    kind: ClassVar[str] = "class"
     metric: ClassVar[str] = "accuracy"
 
     @property
@@ -33,22 +34,19 @@ class Classes:
     def score(self, tally: list[float]) -> float:
         return tally[0] / tally[1]
 
-    def predictions(self, out: torch.Tensor) -> Table:
+    def predictions(self, out: torch.Tensor) -> Predictions:
         best, names = out.softmax(dim=1).max(dim=1), np.array(self.classes, dtype=object)
         return {"prediction": names[best.indices.numpy()], "probability": best.values.numpy()}
 
 
-@dataclass(frozen=True)
 class Tags(Classes):
     """Any number of classes for each node, scored by micro-averaged F1."""
 
-    kind: ClassVar[str] = "multi-label"
     metric: ClassVar[str] = "f1"
 
     def loss(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        losses = F.binary_cross_entropy_with_logits(
-            out, y.nan_to_num().to(out.dtype), reduction="none"
-        )
+        known = y.nan_to_num().to(out.dtype)
+        losses = F.binary_cross_entropy_with_logits(out, known, reduction="none")
         return (losses * ~y.isnan()).sum() / self.width
 
     def tally(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -58,18 +56,16 @@ class Tags(Classes):
     def score(self, tally: list[float]) -> float:
         return tally[0] / tally[1] if tally[1] else 1.0
 
-    def predictions(self, out: torch.Tensor) -> Table:
+    def predictions(self, out: torch.Tensor) -> Predictions:
         chances = out.sigmoid().t().contiguous().numpy()
         return {f"probability_{name}": row for name, row in zip(self.classes, chances, strict=True)}
 
 
-@dataclass(frozen=True)
-class Number:
+class Number(Struct):
     """The model learns the standardised label. R2 is 0 for the part's mean and 1 at best."""
 
-    mean: float
-    deviation: float
-    kind: ClassVar[str] = "number"
+    mean: Finite
+    deviation: Finite
     metric: ClassVar[str] = "r2"
     width: ClassVar[int] = 1
 
@@ -88,20 +84,48 @@ class Number:
         spread = squares - total**2 / count
         return 1 - errors / spread if spread > 1e-12 else -errors / count
 
-    def predictions(self, out: torch.Tensor) -> Table:
-        # JSON may spell these as integers, of which torch takes only 64 bits.
-        values = out[:, 0].double() * float(self.deviation) + float(self.mean)
-        return {"prediction": values.numpy()}
+    def predictions(self, out: torch.Tensor) -> Predictions:
+        return {"prediction": (out[:, 0].double() * self.deviation + self.mean).numpy()}
 
 
-Objective = Classes | Number
-OBJECTIVES: dict[str, Any] = {kind.kind: kind for kind in (Classes, Tags, Number)}
+class _Goal(Struct, tag_field="kind"):
+    """What a checkpoint must keep of a task in order to predict."""
+
+    timed: bool
+    out_channels: Count
 
 
-def objective_for(y: torch.Tensor, train: torch.Tensor, names: list[str] | None) -> Objective:
+class LinkGoal(_Goal, tag="links"):
+    relation: RelationKey
+
+
+class ClassGoal(_Goal, tag="class"):
+    node_type: str
+    objective: Classes
+
+
+class TagGoal(ClassGoal, tag="multi-label"):
+    objective: Tags
+
+
+class NumberGoal(_Goal, tag="number"):
+    node_type: str
+    objective: Number
+
+
+NodeGoal = ClassGoal | TagGoal | NumberGoal
+Goal = NodeGoal | LinkGoal
+
+
+def node_goal(
+    node_type: str, timed: bool, y: torch.Tensor, train: torch.Tensor, names: list[str]
+) -> NodeGoal:
     if y.dim() == 2:
-        return Tags(names or list(map(str, range(y.shape[1]))))
+        tags = Tags(names or list(map(str, range(y.shape[1]))))
+        return TagGoal(timed, tags.width, node_type, tags)
     if y.is_floating_point():
         known = y[train].double()
-        return Number(float(known.mean()), float(known.std(correction=0)) or 1.0)
-    return Classes(names or list(map(str, range(int(y.max()) + 1))))
+        number = Number(float(known.mean()), float(known.std(correction=0)) or 1.0)
+        return NumberGoal(timed, number.width, node_type, number)
+    classes = Classes(names or list(map(str, range(int(y.max()) + 1))))
+    return ClassGoal(timed, classes.width, node_type, classes)

@@ -1,7 +1,6 @@
 """The choices that define a training run."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from khop._base.arguments import as_choice, as_int, as_number, as_share, as_text
 from khop._sampling import as_hops
@@ -26,23 +25,22 @@ class Settings:
     dropout: float = 0.5
 
     def __post_init__(self) -> None:
-        checked: dict[str, Any] = {
-            name: as_int(getattr(self, name), "--" + name.replace("_", "-"), least=1)
-            for name in ("hidden", "batch_size", "epochs", "patience")
+        checked: dict[str, object] = {
+            name: as_int(getattr(self, name), f"`{name}`", least=0 if name == "seed" else 1)
+            for name in ("hidden", "batch_size", "epochs", "patience", "seed")
         }
-        checked["seed"] = as_int(self.seed, "--seed")
-        checked["fanouts"] = tuple(as_hops(self.fanouts, "--fanouts"))
-        checked["lr"] = as_number(self.lr, "--lr", least=0)
-        checked["dropout"] = as_share(self.dropout, "dropout")
+        checked["fanouts"] = tuple(as_hops(self.fanouts, "`fanouts`"))
+        checked["lr"] = as_number(self.lr, "`lr`", least=0)
+        checked["dropout"] = as_share(self.dropout, "`dropout`")
         vars(self).update(checked)  # as plain numbers, since they are stored as JSON
         if self.lr == 0:
-            raise ValueError(f"--lr is {self.lr}, but must be a positive number")
+            raise ValueError(f"`lr` is {self.lr}, but must be a positive number")
         for name in ("relation", "model", "split"):
             if getattr(self, name) is not None:
-                as_text(getattr(self, name), f"--{name}")
+                as_text(getattr(self, name), f"`{name}`")
         if self.task is not None:
-            as_choice(self.task, "--task", ("nodes", "links"))
+            as_choice(self.task, "`task`", ("nodes", "links"))
         if self.split_by is not None:
-            as_choice(self.split_by, "--split-by", ("random", "time"))
+            as_choice(self.split_by, "`split_by`", ("random", "time"))
         if self.split and self.split_by:
-            raise ValueError("give either --split or --split-by")
+            raise ValueError("give either `split` or `split_by`")

@@ -1,11 +1,16 @@
 """What a run learns: its examples, its loss and its score."""
 
-from typing import Any, Protocol
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
+from torch import Tensor
 
-from khop._data import Dataset
-from khop._loader import Batch, Loader
+from khop._data import Dataset, contents_of
+from khop._graph import ByRelation, ByType, Graph
+from khop._loader import Batch, LinkLoader, Loader, NodeLoader
+from khop._training.objectives import Goal
+from khop._training.settings import Settings
 
 PARTS = ("train", "validation", "test")
 
@@ -13,23 +18,64 @@ PARTS = ("train", "validation", "test")
 class Task(Protocol):
     metric: str  # the score's name; more is better
     sizes: dict[str, int]  # by part
+    graph: Graph  # on which the model runs
+
+    @property
+    def goal(self) -> Goal: ...
 
     def loader(self, part: str) -> Loader: ...
 
-    def loss(self, model: Any, batch: Batch) -> tuple[torch.Tensor, int]:
+    def loss(self, model: torch.nn.Module, batch: Batch) -> tuple[Tensor, int]:
         """The sum over the batch's examples, and their number."""
 
-    def score(self, model: Any, part: str) -> float: ...
+    def score(self, model: torch.nn.Module, part: str) -> float: ...
 
-    def record(self) -> dict[str, Any]:
-        """What a checkpoint must keep to predict. It has `kind`, `timed` and `out_channels`."""
-
-
-def node_record(data: Dataset, node_type: str) -> dict[str, Any]:
-    """What the importer noted about a node type; nothing if Python built the dataset."""
-    return dict(data.metadata.get("import", {}).get("nodes", {}).get(node_type, {}))
+    def baselines(self) -> dict[str, float]:
+        """The test scores of methods that use no graph network."""
 
 
-def at_epoch(loader: Loader, epoch: int) -> Loader:
+class Setup(NamedTuple):
+    """Makes a run's loaders. The ranks share out a `part`; without one, each takes everything."""
+
+    settings: Settings
+    device: torch.device
+
+    def node_loader(
+        self, data: Dataset, seeds: ByType[Tensor], times: object, part: str | None = None
+    ) -> NodeLoader:
+        """With `times`, each seed sees the latest edges up to its own."""
+        # Models read "x" from its table, unless that is on other ranks.
+        names = [(place.name, table) for place, table in contents_of(data).tables()]
+        fetch = {n for n, table in names if n == "y" or (n == "x" and not table.is_local)}
+        return NodeLoader(data, seeds, fetch=fetch, **self._options(times, part))
+
+    def link_loader(
+        self, data: Dataset, pairs: ByRelation[Tensor], times: object, part: str | None = None
+    ) -> LinkLoader:
+        """Only a part has negatives."""
+        options = self._options(times, part)
+        options |= {"negatives": 1 if part else 0, "fixed_negatives": part in PARTS[1:]}
+        # A pair that has met may meet again, so with times it is a fair negative.
+        return LinkLoader(data, pairs, filter_negatives=times is None, fetch=(), **options)
+
+    def _options(self, times: object, part: str | None) -> dict[str, Any]:
+        return {
+            "fanouts": self.settings.fanouts,
+            "batch_size": self.settings.batch_size,
+            "random_seed": self.settings.seed,
+            "device": self.device,
+            "shuffle": part == "train",
+            "distributed": part is not None,
+            # The latest edges involve no draw, so what happens later cannot change a result.
+            **({} if times is None else {"seed_time": times, "temporal": "last"}),
+        }
+
+
+def at_epoch(loader: Loader, epoch: int) -> Iterator[Batch]:
     loader.load_state_dict({**loader.state_dict(), "epoch": epoch, "step": 0})
-    return loader
+    return iter(loader)
+
+
+def own(value: object, key: object) -> Tensor:
+    """One node type's or relation's share of a value, which on a plain graph is all of it."""
+    return cast(Tensor, value[key] if isinstance(value, dict) else value)

@@ -32,7 +32,7 @@ for command in (info, train, predict, partition, doctor):
 # a span must stand as a word of its own, which one inside a file's name does not.
 _ARGUMENT = re.compile(
     r"""(?<!\w)(['"])(?:\\.|(?!\1)[^\\])*\1"""
-    r"|(?<![^\s(])`(?P<name>\w+)(?:=(?P<value>[^`]+))?`(?![^\s,;:.)]|\.\S)"
+    r"|(?<![^\s(])`(?P<name>\w+)(?:=(?P<value>[^`]+))?`(?![^\s,;:.)\[]|\.\S)"
 )
 
 

@@ -15,7 +15,7 @@ from khop._base.rows import is_sparse
 from khop._data import Contents, contents_of
 from khop._graph import Structure
 from khop._sampling import hops_of
-from khop._training.settings import Settings
+from khop._training import Settings
 from khop.cli._summary import contents, describe_contents, relation_name
 
 _QUANTILES = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}

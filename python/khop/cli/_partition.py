@@ -10,8 +10,7 @@ from khop import distributed
 from khop._data import Contents, contents_of, labelled, open_whole
 from khop._graph import ByType
 from khop._importer import read_assignment
-from khop._training.settings import Settings
-from khop._training.splits import split_nodes
+from khop._training import Settings, split_nodes
 from khop.cli._train import parse_fanouts
 from khop.distributed._partition import METHODS
 

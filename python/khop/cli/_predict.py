@@ -8,7 +8,7 @@ import typer
 
 from khop._base.group import rank
 from khop._importer import check_output, write_table
-from khop._training import predict as prediction
+from khop._training import predict as predict_run
 from khop.cli._ranks import joined_ranks
 
 
@@ -33,7 +33,7 @@ def predict(
     """Predict labels or links, by the original ids."""
     check_output(out)
     with joined_ranks(device) as own_device:
-        columns = prediction.predict(
+        columns = predict_run(
             run, dataset=dataset, embeddings=embeddings, pairs=pairs, top_k=top_k, device=own_device
         )
         first = rank() == 0

@@ -1,16 +1,14 @@
 """`khop train`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._training import fit
-from khop._training.loop import Watcher
-from khop._training.models import MODELS
-from khop._training.settings import Settings
+from khop._training import MODELS, Epoch, Settings, Watcher
+from khop._training import train as train_run
 from khop.cli._ranks import joined_ranks
 
 
@@ -28,14 +26,11 @@ class _Display(Watcher):
             print(f"Training on {placement}", flush=True)
 
     def step(self, epoch: int, done: int, steps: int) -> None:
-        self._progress.update(
-            self._bar,
-            description=f"epoch {epoch}/{self._epochs}",
-            completed=(epoch - 1) * steps + done,
-            total=self._epochs * steps,
-        )
+        done, total = (epoch - 1) * steps + done, self._epochs * steps
+        label = f"epoch {epoch}/{self._epochs}"
+        self._progress.update(self._bar, description=label, completed=done, total=total)
 
-    def epoch(self, summary: dict[str, Any]) -> None:
+    def epoch(self, summary: Epoch) -> None:
         scores = [
             f"{name.replace('_', ' ')} {value:.4f}"
             for name, value in summary.items()
@@ -93,12 +88,11 @@ def train(
     with joined_ranks(device) as own_device:
         console = Console()
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            metrics = fit.train(dataset, out, settings, _Display(progress, epochs), own_device)
-        name, examples = metrics["metric"], metrics["split_sizes"]["test"]
+            metrics = train_run(dataset, out, settings, _Display(progress, epochs), own_device)
         print(
-            f"Test {name} {metrics['test_' + name]:.4f} on {examples:,} examples, "
-            f"with the weights of epoch {metrics['best_epoch']}"
+            f"Test {metrics.metric} {metrics.test:.4f} on {metrics.split_sizes['test']:,} "
+            f"examples, with the weights of epoch {metrics.history.best_epoch}"
         )
-        rules = [f"{rule} {score:.4f}" for rule, score in metrics["baselines"].items()]
+        rules = [f"{rule} {score:.4f}" for rule, score in metrics.baselines.items()]
         print(f"Without a graph network: {', '.join(rules)}")
         print(f"Wrote {out}: the checkpoint, metrics.json and training.png")

@@ -19,11 +19,11 @@ from khop._base.arguments import (
 from khop._base.engine import C, context
 from khop._base.files import check_replaceable
 from khop._data import (
+    PARTITIONS,
     Contents,
     Dataset,
     as_dataset,
     contents_of,
-    is_partitioned,
     labelled,
     table_of,
     write_partitions,
@@ -66,7 +66,7 @@ def partition(
     sampling = Options().native(graph, fanouts, timed=False)
     seed_ids = _default_seeds(contents) if seeds is None else _given_seeds(graph, seeds)
     # The writer checks this too, but only after the long work.
-    check_replaceable(folder, "partition folder", is_partitioned)
+    check_replaceable(folder, PARTITIONS)
 
     random_seed = as_random_seed(random_seed)
     if assignment is None:

@@ -8,13 +8,14 @@ import torch
 
 from khop._base import group
 from khop._base.engine import C, context
+from khop._base.records import explaining
 from khop._data.columns.remote import RemoteTable
 from khop._data.columns.table import EngineTable, Table
 from khop._data.contents import Contents, Tables
 from khop._data.dataset import Dataset
 from khop._data.partitions import store
 from khop._data.partitions.part import checked_part
-from khop._data.storage import MANIFEST, explaining
+from khop._data.storage import MANIFEST
 from khop._graph import Structure, graph_of
 
 
@@ -52,18 +53,18 @@ class PartitionedDataset(Dataset):
     def __init__(self, path: Path) -> None:
         self._path, index = path, store.read_index(path)
         self._opened_as = rank, ranks = group.rank(), group.world_size()
-        self.servers = [ranks_of(part, index["parts"], ranks) for part in range(index["parts"])]
+        self.servers = [ranks_of(part, index.parts, ranks) for part in range(index.parts)]
         self.parts = {
             part: store.read_part(path, index, part)
             for part, servers in enumerate(self.servers)
             if rank in servers
         }
         first = next(iter(self.parts.values()))
-        counts, self.native = index["num_edges"], []
+        counts, self.native = index.num_edges, []
         for part, held in self.parts.items():
             with explaining(path / f"part{part}", MANIFEST):
                 self.native.append(checked_part(held, part, len(self.servers), counts, first))
-        whole = PartialStructure(first.structure, counts, index["fingerprints"])
+        whole = PartialStructure(first.structure, counts, index.fingerprints)
         self.owners = [arrays["owners"] for arrays in whole.node_arrays]
         nodes: Tables = [
             {

@@ -1,32 +1,33 @@
 """The folder of a partitioned dataset, as docs/format.md describes it."""
 
-import json
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
 import torch
+from msgspec import Meta, Struct, to_builtins
 
 from khop._base.files import replacing_folder
-from khop._base.forms import COUNT
+from khop._base.records import Count, Format, convert, explaining
 from khop._data import storage
 from khop._data.contents import Contents
 from khop._data.partitions.part import part_contents
 
-FORMAT, PART_FORMAT = "khop-partitions", "khop-partition"
-INDEX = "partitions.json"
+_OWN_NAMES = r"partitions\.json|part\d+"
+PARTITIONS = Format("khop-partitions", 1, "partitions.json", "partition folder", _OWN_NAMES)
+PART = replace(storage.DATASET, name="khop-partition", version=PARTITIONS.version)
 MAX_PARTS = 2**16
-_REPEATED_IN_PARTS = {
-    "parts": range(1, MAX_PARTS + 1),
-    "id": str,
-    "num_edges": [COUNT],
-    "fingerprints": [[str, str]],
-}
 
 
-def is_partitioned(folder: Path) -> bool:
-    return storage.has_format(folder / INDEX, FORMAT)
+class Index(Struct):
+    """What partitions.json says, and each part's manifest repeats."""
+
+    parts: Annotated[int, Meta(ge=1, le=MAX_PARTS)]
+    id: str
+    num_edges: list[Count]
+    fingerprints: list[Annotated[list[str], Meta(min_length=2, max_length=2)]]
 
 
 def write_partitions(
@@ -35,40 +36,31 @@ def write_partitions(
     parts: int,
     owners: list[torch.Tensor],
     cached: Callable[[int], list[torch.Tensor]],
-    report: dict[str, Any],
+    report: Mapping[str, object],
 ) -> None:
     """`owners` has each node's part, by type. `cached(part)` gives the remote nodes that it keeps.
 
     One part is in memory at a time.
     """
     owners = [owner.to(torch.int32).contiguous() for owner in owners]
-    index: dict[str, Any] = {
-        "format": FORMAT,
-        "version": storage.VERSION,
-        "parts": parts,
-        "id": uuid.uuid4().hex,
-    }
-    index["num_edges"] = counts = data.structure.edge_counts
-    index["fingerprints"] = [
-        [str(data.structure.fingerprint(r, reverse)) for reverse in (False, True)]
-        for r in range(len(counts))
+    graph = data.structure
+    prints = [
+        [str(graph.fingerprint(r, reverse)) for reverse in (False, True)]
+        for r in range(len(graph.edge_counts))
     ]
-    with replacing_folder(
-        path, "partition folder", is_partitioned, r"partitions\.json|part\d+"
-    ) as folder:
+    index = Index(parts, uuid.uuid4().hex, graph.edge_counts, prints)
+    with replacing_folder(path, PARTITIONS) as folder:
         for part in range(parts):
-            contents = part_contents(data, part, owners, cached(part))
-            (folder / f"part{part}").mkdir()
-            header = {**index, "format": PART_FORMAT, "part": part}
-            storage.write_files(folder / f"part{part}", contents, header)
-        (folder / INDEX).write_text(json.dumps({**index, "report": report}, indent=1) + "\n")
+            (own := folder / f"part{part}").mkdir()
+            manifest = storage.write_arrays(own, part_contents(data, part, owners, cached(part)))
+            PART.write(own, manifest, {**to_builtins(index), "part": part})
+        PARTITIONS.write(folder, index, {"report": report})
 
 
-def read_index(path: Path) -> dict[str, Any]:
-    with storage.explaining(path, INDEX):
-        index = storage.read_description(path / INDEX, {"format": FORMAT}, _REPEATED_IN_PARTS)
-        return {key: index[key] for key in _REPEATED_IN_PARTS}
+def read_index(path: Path) -> Index:
+    with explaining(path, PARTITIONS.file):
+        return convert(PARTITIONS.load(path), Index, PARTITIONS.file)
 
 
-def read_part(path: Path, index: dict[str, Any], part: int) -> Contents:
-    return storage.read(path / f"part{part}", {"format": PART_FORMAT, "part": part, **index})
+def read_part(path: Path, index: Index, part: int) -> Contents:
+    return storage.read(path / f"part{part}", PART, {"part": part, **to_builtins(index)})

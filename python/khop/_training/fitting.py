@@ -1,0 +1,76 @@
+"""From a dataset to a run's folder."""
+
+import contextlib
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from khop._base import devices
+from khop._base.arguments import as_path
+from khop._base.devices import Device
+from khop._base.files import check_replaceable, replacing_folder
+from khop._base.group import Channel
+from khop._data import contents_of, open_dataset
+from khop._training import checkpoint, report
+from khop._training.checkpoint import CHECKPOINT
+from khop._training.inputs import describe_inputs
+from khop._training.links import LinkTask
+from khop._training.loop import Training, Watcher
+from khop._training.models import Model, model_name
+from khop._training.nodes import NodeTask
+from khop._training.report import Metrics
+from khop._training.settings import Settings
+from khop._training.task import Setup, Task
+from khop._training.together import SavedProgress
+
+
+def fit(
+    dataset: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    device: Device = "cpu",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Does what `khop train` does, silently, and returns the metrics.
+
+    `settings` are that command's flags, such as `model="gat"`, `fanouts=(10, 5)` or `epochs=20`.
+    """
+    chosen, paths = Settings(**settings), (as_path(dataset, "dataset"), as_path(out, "out"))
+    if not chosen.fanouts:
+        raise ValueError("`fanouts` needs an entry for each layer")
+    return train(*paths, chosen, Watcher(), devices.usable_device(device)).entries()
+
+
+def train(
+    dataset: Path, out: Path, settings: Settings, watcher: Watcher, device: torch.device
+) -> Metrics:
+    """Trains on all ranks. Rank 0 writes the run, in one step."""
+    check_replaceable(out, CHECKPOINT)
+    data, channel = open_dataset(dataset), Channel()
+    contents = contents_of(data)
+    has_labels = any("y" in columns for columns in contents.nodes)
+    kind = settings.task or ("nodes" if has_labels and not settings.relation else "links")
+    settings = replace(settings, task=kind, model=model_name(settings.model, contents.schema))
+    task: Task = (NodeTask if kind == "nodes" else LinkTask)(data, Setup(settings, device), channel)
+    inputs = describe_inputs(contents)
+    written = sorted(path.stat().st_mtime_ns for path in dataset.glob("*.json"))
+    identity = [asdict(settings), channel.ranks, str(dataset.resolve()), written]
+    progress = SavedProgress(out, identity, channel)
+    # The draft comes first, so that a folder that cannot be written is found at once.
+    draft = replacing_folder(out, CHECKPOINT) if channel.rank == 0 else contextlib.nullcontext()
+    with draft as folder, torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(settings.seed)
+        model = Model(settings, task.goal, inputs, inputs, task.graph).to(device)
+        training = Training(model, task, settings, channel)
+        history = training.run(watcher, progress)
+        with history.timing("baselines"):
+            baselines = task.baselines()
+        metrics = Metrics(task.metric, training.score("test"), baselines, task.sizes, history)
+        if folder is not None:
+            checkpoint.write(folder, dataset, contents, settings, task.goal, model)
+            report.write(folder, metrics)
+    progress.discard()
+    return metrics
