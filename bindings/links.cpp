@@ -27,11 +27,12 @@ void bind_links(nb::module_& m) {
       .def_rw("destination_weights", &LinkTargets::destination_weights);
 
   nb::class_<LinkOptions>(m, "LinkOptions")
-      .def(nb::init<>())
-      .def_rw("negatives", &LinkOptions::negatives)
-      .def_rw("draw_sources", &LinkOptions::draw_sources)
-      .def_rw("fixed", &LinkOptions::fixed)
-      .def_rw("disjoint", &LinkOptions::disjoint);
+      .def(nb::init<double, bool, bool, bool>(), "negatives"_a, "draw_sources"_a = false,
+           "fixed"_a = false, "disjoint"_a = false)
+      .def_ro("negatives", &LinkOptions::negatives)
+      .def_ro("draw_sources", &LinkOptions::draw_sources)
+      .def_ro("fixed", &LinkOptions::fixed)
+      .def_ro("disjoint", &LinkOptions::disjoint);
 
   nb::class_<LinkTask>(m, "LinkTask")
       .def(nb::init<Graph, const std::vector<LinkTargets>&, LinkOptions,

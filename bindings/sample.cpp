@@ -1,23 +1,48 @@
 #include "khop/sample/sample.h"
 
+#include <map>
+
 #include "common.h"
+#include "khop/base/error.h"
 #include "khop/sample/given.h"
 
 namespace khop::bindings {
+namespace {
+
+// Python gives the flags that are set by name.
+const std::map<std::string, bool SampleOptions::*> kFlags = {
+    {"replace", &SampleOptions::replace},     {"weighted", &SampleOptions::weighted},
+    {"disjoint", &SampleOptions::disjoint},   {"induced", &SampleOptions::induced},
+    {"resample", &SampleOptions::resample},   {"timed", &SampleOptions::timed},
+    {"inclusive", &SampleOptions::inclusive}, {"latest", &SampleOptions::latest},
+};
+
+void make_options(SampleOptions* self, std::vector<std::vector<Offset>> fanouts,
+                  const std::vector<std::string>& flags, std::optional<Time> window) {
+  SampleOptions options{.fanouts = std::move(fanouts), .window = window};
+  for (const std::string& name : flags) {
+    require(kFlags.contains(name), "the sampler has no flag ", name);
+    options.*kFlags.at(name) = true;
+  }
+  new (self) SampleOptions(std::move(options));
+}
+
+std::vector<std::string> flags_of(const SampleOptions& options) {
+  std::vector<std::string> names;
+  for (const auto& [name, flag] : kFlags) {
+    if (options.*flag) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace
 
 void bind_sample(nb::module_& m) {
   nb::class_<SampleOptions>(m, "SampleOptions")
-      .def(nb::init<>())
-      .def_rw("fanouts", &SampleOptions::fanouts)
-      .def_rw("replace", &SampleOptions::replace)
-      .def_rw("weighted", &SampleOptions::weighted)
-      .def_rw("disjoint", &SampleOptions::disjoint)
-      .def_rw("induced", &SampleOptions::induced)
-      .def_rw("resample", &SampleOptions::resample)
-      .def_rw("timed", &SampleOptions::timed)
-      .def_rw("inclusive", &SampleOptions::inclusive)
-      .def_rw("latest", &SampleOptions::latest)
-      .def_rw("window", &SampleOptions::window)
+      .def("__init__", &make_options, "fanouts"_a, "flags"_a, "window"_a.none())
+      .def_ro("fanouts", &SampleOptions::fanouts)
+      .def_prop_ro("flags", &flags_of)
+      .def_ro("window", &SampleOptions::window)
       .def_prop_ro("has_roots", &SampleOptions::has_roots);
 
   nb::class_<Seeds>(m, "Seeds")

@@ -56,10 +56,8 @@ def _attempt(store: dist.Store, own: int, ranks: int) -> int:
         attempt = int(store.get(f"khop/answer/{own}/{store.add(f'khop/ticket/{own}', 1)}"))
         store.add(f"khop/joined/{attempt}", 1)
         return attempt
-    attempt, deadline = (
-        int(store.add("khop/attempts", 1)),
-        time.monotonic() + _timeout.total_seconds(),
-    )
+    attempt = int(store.add("khop/attempts", 1))
+    deadline = time.monotonic() + _timeout.total_seconds()
     while (missing := ranks - 1 - store.add(f"khop/joined/{attempt}", 0)) > 0:
         if time.monotonic() > deadline:
             raise RuntimeError(f"{missing} of {ranks} did not")

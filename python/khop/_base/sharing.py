@@ -116,9 +116,9 @@ def _reduce_record(record: object) -> tuple[object, ...]:
 # The engine's plain records, and the arguments that make each. They pickle with all their fields.
 _RECORDS: dict[type, tuple[str, ...]] = {
     C.HiddenEdges: ("relation", "ids"),
-    C.LinkOptions: (),
+    C.LinkOptions: ("negatives", "draw_sources", "fixed", "disjoint"),
     C.LinkTargets: ("source_type", "destination_type", "sources", "destinations"),
-    C.SampleOptions: (),
+    C.SampleOptions: ("fanouts", "flags", "window"),
     C.Seeds: ("ids",),
 }
 for _kind in _RECORDS:

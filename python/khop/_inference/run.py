@@ -42,10 +42,8 @@ class Run:
         self.model, self.data = stages_of(model), data
         self.budget, self.spill, self.bar = budget, spill, bar
         self.time = None if time is None else as_int(time, "time", least=-(2**63))
-        self.schema, self.counts = (
-            structure_of(data.graph).schema,
-            structure_of(data.graph).node_counts,
-        )
+        self.schema = structure_of(data.graph).schema
+        self.counts = structure_of(data.graph).node_counts
         self.types = self.schema.types
         self.device = next(model.parameters(), torch.empty(0)).device
         self.held: dict[int, int] = {}  # the tables in memory: bytes by address

@@ -69,11 +69,8 @@ class Loader:
         random_seed: int | None,
         distributed: bool,
     ) -> None:
-        self._order = (
-            recipe.batch_size,
-            as_flag(shuffle, "shuffle"),
-            as_flag(drop_last, "drop_last"),
-        )
+        shuffle, drop_last = as_flag(shuffle, "shuffle"), as_flag(drop_last, "drop_last")
+        self._order = recipe.batch_size, shuffle, drop_last
         self._cursor = Cursor(as_random_seed(random_seed))
         self._begun = False  # whether a pass has taken the cursor
         self._distributed = as_flag(distributed, "distributed")

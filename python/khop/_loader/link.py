@@ -95,10 +95,9 @@ class LinkLoader(Loader):
                 given.hidden_reversed_in = sorted(exposed.intersection(reverses_of(data.graph, r)))
         if not targets:
             raise ValueError("pairs must hold the links to predict")
-        links = C.LinkOptions()
-        links.negatives = as_int(negatives, "negatives")
-        links.fixed = as_flag(fixed_negatives, "fixed_negatives")
-        links.disjoint = drawing.options is not None and drawing.options.has_roots
+        fixed = as_flag(fixed_negatives, "fixed_negatives")
+        disjoint = drawing.options is not None and drawing.options.has_roots
+        links = C.LinkOptions(as_int(negatives, "negatives"), fixed=fixed, disjoint=disjoint)
         making = drawing, batch_size, device, fetch, transform, num_workers
         recipe = Recipe.checked(data, LinkPlan(data, targets, links, excluded), *making)
         super().__init__(recipe, shuffle, drop_last, random_seed, distributed)

@@ -19,9 +19,7 @@ from khop._sampling import Hops, HopSampler, hops_of
 Gathered = dict[Place, torch.Tensor]
 Seconds = dict[str, float]  # by stage
 Transform = Callable[[Any], object]
-_NO_EDGE_IDS = (
-    "the sample has no edge columns, since its sampler gave no e_id of the loader's graph"
-)
+_NO_EDGE_IDS = "the batch has no edge columns, since its sampler gave no e_id of this graph"
 
 
 class Schedule(NamedTuple):
@@ -79,9 +77,7 @@ class Recipe:
     def fetches(self, device: torch.device) -> dict[Place, Table]:
         """The columns to gather ahead on that device."""
         tables = contents_of(self.data).tables()
-        return {
-            p: table for p, table in tables if p.name in self.fetch and table.gathers_on(device)
-        }
+        return {p: t for p, t in tables if p.name in self.fetch and t.gathers_on(device)}
 
     def make(self, epoch: C.Epoch, step: int, seconds: Seconds) -> Batch:
         """Makes one batch on the calling thread, in host memory."""
@@ -114,10 +110,8 @@ class Recipe:
         pairs = [link.pairs.view(2, -1) for link in links]
         targets = [link.targets_of_negatives for link in links]
         step = Step(self.plan.keys, planned.input_ids, planned.padding, pairs, targets)
-        nodes, edges = (
-            Columns(hops.schema.types, groups[0]),
-            Columns(hops.schema.relations, groups[1]),
-        )
+        nodes = Columns(hops.schema.types, groups[0])
+        edges = Columns(hops.schema.relations, groups[1])
         return self.plan.batch(hops, step, nodes, edges)
 
     def transformed(self, batch: Batch, seconds: Seconds) -> object:

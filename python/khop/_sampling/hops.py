@@ -44,7 +44,7 @@ class Hops:
             [part.ids for part in edges],
             [part.offsets for part in edges],
             [part.per_hop for part in edges],
-            options.resample,
+            "resample" in options.flags,
             seeds.times,
             [
                 LazyDegrees(graph, r, options, seeds, (ids[t], roots[t]), ids[t])

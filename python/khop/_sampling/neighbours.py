@@ -37,10 +37,8 @@ def draw_across(
 ) -> tuple[Hops, C.Sample]:
     """A collective. The degrees come at once, since later the other ranks would not answer."""
     drawn = parts.sample(options, seeds)
-    hops, counts = (
-        Hops.of(graph, options, seeds, drawn),
-        parts.eligible_degrees(options, seeds, drawn),
-    )
+    hops = Hops.of(graph, options, seeds, drawn)
+    counts = parts.eligible_degrees(options, seeds, drawn)
     hops.degrees = [
         KnownDegrees(known.all, known.without_loops, hops.node_ids[t])
         for known, (_, t) in zip(counts, graph.schema.endpoints, strict=True)

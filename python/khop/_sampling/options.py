@@ -40,12 +40,11 @@ class Options:
     temporal: str = "uniform"
 
     def native(self, graph: Structure, fanouts: object, timed: bool) -> C.SampleOptions:
-        options = C.SampleOptions()
-        options.fanouts, options.timed = _fanouts_by_relation(graph, fanouts), timed
-        options.latest = as_choice(self.temporal, "temporal", ("uniform", "last")) == "last"
-        options.window = None if self.window is None else as_int(self.window, "window")
-        for flag in (field.name for field in dataclasses.fields(self) if field.type is bool):
-            setattr(options, flag, as_flag(getattr(self, flag), flag))
+        names = [field.name for field in dataclasses.fields(self) if field.type is bool]
+        flags = [name for name in names if as_flag(getattr(self, name), name)] + ["timed"] * timed
+        flags += ["latest"] * (as_choice(self.temporal, "temporal", ("uniform", "last")) == "last")
+        window = None if self.window is None else as_int(self.window, "window")
+        options = C.SampleOptions(_fanouts_by_relation(graph, fanouts), flags, window)
         C.check_options(graph.native, options)
         if self.weighted and not graph.has("weights"):
             raise ValueError("weighted=True needs a graph that was built with weight=")

@@ -109,10 +109,8 @@ class Sample:
         return self._mapped(lambda tensor: tensor.pin_memory())
 
     def _mapped(self: S, function: TensorMap) -> S:
-        twin, once = (
-            object.__new__(type(self)),
-            functools.cache(function),
-        )  # tensors hash by identity
+        twin = object.__new__(type(self))
+        once = functools.cache(function)  # tensors hash by identity
         vars(twin).update(map_tensors(self.__getstate__(), once))
         return twin
 

@@ -187,7 +187,7 @@ class Adapter(DataLoader[PygData]):
 
         def epoch(source: BatchSource, schedule: Schedule) -> Iterator[Batch]:
             steps = range(schedule.native().steps(source.recipe.plan.size))
-            return source.results(schedule, steps, {})
+            return source.batches(schedule, steps, {})
 
         def batches() -> Iterator[object]:
             recipe = source.recipe

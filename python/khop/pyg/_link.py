@@ -169,10 +169,9 @@ class LinkNeighborLoader(Adapter):
         if self._weights[1] is not None:
             targets.destination_weights = self._weights[1]
         targets.hidden_in, targets.hidden_reversed_in = self._hidden
-        options = C.LinkOptions()
-        options.negatives = 0 if self.neg_sampling is None else float(self.neg_sampling.amount)
-        options.draw_sources = self._binary
-        options.disjoint = bool(self._options.disjoint) or self._times is not None
+        amount = 0 if self.neg_sampling is None else float(self.neg_sampling.amount)
+        disjoint = bool(self._options.disjoint) or self._times is not None
+        options = C.LinkOptions(amount, draw_sources=self._binary, disjoint=disjoint)
         return LinkPlan(self._attributes.dataset, {self._key: targets}, options)
 
     def _label(self, batch: Batch, items: torch.Tensor, attributes: Attributes) -> PygData:

@@ -111,7 +111,7 @@ def core_calls():
     yield Call(khop.access_probability, graph=GRAPH, seeds=seeds, fanouts=FANOUTS, batch_size=2)
     sampled = khop.sample(GRAPH, range(6), [2])
     yield Call(sampled.blocks[0].in_degrees, ids=seeds)
-    yield Call(sampled.to, device=Given("cpu", "meta"), non_blocking=False)
+    yield Call(sampled.to, device=DEVICE, non_blocking=False)
     hop = {
         "hops": Given([EDGES[:, :1]], INTEGERS, "e_id"),
         "e_id": Given([[0]], "none"),

@@ -58,10 +58,8 @@ class Tiers:
         return self._built
 
     def _build(self) -> C.Table:
-        rows, row_bytes = (
-            engine_rows(self.rows),
-            math.prod(self.rows.shape[1:]) * self.rows.itemsize,
-        )
+        rows = engine_rows(self.rows)
+        row_bytes = math.prod(self.rows.shape[1:]) * self.rows.itemsize
         capacity = min(len(rows), self.cache // row_bytes) if row_bytes else len(rows)
         if capacity == len(rows):
             table, names = C.Table(rows.to(self.device, copy=True).contiguous()), ["cache"]

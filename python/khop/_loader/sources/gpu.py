@@ -16,14 +16,14 @@ from khop._data import EngineTable
 from khop._graph import structure_of
 from khop._loader.batch import Batch
 from khop._loader.recipe import Recipe, Schedule, Seconds
-from khop._loader.sources.host import on_host_threads
+from khop._loader.sources.host import HostThreads
 from khop._loader.sources.placement import place
-from khop._loader.sources.source import LocalSource
+from khop._loader.sources.source import BatchSource
 from khop._loader.timings import stage
 from khop._sampling import start_on_gpu
 
 
-class GpuStream(LocalSource):
+class GpuStream(BatchSource):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         draws_there = recipe.sampler.options is not None
@@ -36,19 +36,17 @@ class GpuStream(LocalSource):
         if options is None:
             return [graph.out_degrees(t) for t in range(len(graph.types))]
         start = C.Seeds(self.recipe.plan.seed_nodes())
-        if options.timed:
+        if "timed" in options.flags:
             start.times = torch.zeros(sum(map(len, start.ids)), dtype=torch.int64)
         return C.access_probability(context(), graph.native, options, start, self.recipe.batch_size)
 
     def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]:
         recipe = dataclasses.replace(self.recipe, data=self.data)
-        graph, device, options = (
-            structure_of(recipe.data.graph),
-            recipe.device,
-            recipe.sampler.options,
-        )
+        graph = structure_of(recipe.data.graph)
+        device = recipe.device
+        options = recipe.sampler.options
         if options is None:
-            return map(recipe.deliver, on_host_threads(recipe, schedule, steps, seconds))
+            return map(recipe.deliver, HostThreads(recipe).batches(schedule, steps, seconds))
         epoch, fetches = recipe.plan.epoch(schedule.native()), recipe.fetches(device).items()
         columns = [(place, t, t.native()) for place, t in fetches if isinstance(t, EngineTable)]
 

@@ -13,33 +13,28 @@ from khop._data import EngineTable, Place
 from khop._graph import structure_of
 from khop._loader.batch import Batch
 from khop._loader.recipe import Recipe, Schedule, Seconds
-from khop._loader.sources.source import LocalSource
+from khop._loader.sources.source import BatchSource
 from khop._loader.timings import add_seconds
 from khop._sampling import Hops
 
 
-class HostThreads(LocalSource):
+class HostThreads(BatchSource):
     def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]:
-        return on_host_threads(self.recipe, schedule, steps, seconds)
-
-
-def on_host_threads(
-    recipe: Recipe, schedule: Schedule, steps: range, seconds: Seconds
-) -> Iterator[Batch]:
-    epoch, fetches = recipe.plan.epoch(schedule.native()), recipe.fetches(CPU)
-    options = recipe.sampler.options
-    tables = {place: t for place, t in fetches.items() if isinstance(t, EngineTable)}
-    process = None
-    for step in steps:
-        if process != os.getpid():  # a forked child has none of its parent's threads
-            process, rest = os.getpid(), range(step, steps.stop)
-            if options is not None and len(tables) == len(fetches):
-                batches = _in_engine(recipe, options, tables, epoch, rest)
-            else:
-                batches = _in_python(recipe, epoch, rest)
-        batch, spent = next(batches)
-        add_seconds(seconds, spent)
-        yield batch
+        recipe = self.recipe
+        epoch, fetches = recipe.plan.epoch(schedule.native()), recipe.fetches(CPU)
+        options = recipe.sampler.options
+        tables = {place: t for place, t in fetches.items() if isinstance(t, EngineTable)}
+        process = None
+        for step in steps:
+            if process != os.getpid():  # a forked child has none of its parent's threads
+                process, rest = os.getpid(), range(step, steps.stop)
+                if options is not None and len(tables) == len(fetches):
+                    batches = _in_engine(recipe, options, tables, epoch, rest)
+                else:
+                    batches = _in_python(recipe, epoch, rest)
+            batch, spent = next(batches)
+            add_seconds(seconds, spent)
+            yield batch
 
 
 def _in_engine(

@@ -19,7 +19,7 @@ from khop._data import PartitionedDataset, Place, contents_of
 from khop._graph import structure_of
 from khop._loader.batch import Batch
 from khop._loader.recipe import Gathered, Recipe, Schedule, Seconds
-from khop._loader.sources.source import LocalSource
+from khop._loader.sources.source import BatchSource
 from khop._loader.timings import stage
 from khop._sampling import draw_across
 
@@ -83,7 +83,7 @@ def _stop_all() -> None:
             running.stop(patience)
 
 
-class Partitions(LocalSource):
+class Partitions(BatchSource):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         if recipe.num_workers:

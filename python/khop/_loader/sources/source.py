@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any
 
 from khop._loader.batch import Batch
 from khop._loader.recipe import Recipe, Schedule, Seconds
@@ -20,15 +19,9 @@ class BatchSource(ABC):
         return type(self), (self.recipe,)  # another process readies the data for itself
 
     @abstractmethod
-    def results(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Any]:
-        """Yields the transformed batches of these steps in order, and adds up what they took."""
-
-
-class LocalSource(BatchSource):
-    """One whose batches are transformed as they are taken, in this process."""
-
-    @abstractmethod
-    def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]: ...
+    def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]:
+        """Yields the batches of these steps in order, and adds up what they took."""
 
     def results(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[object]:
+        """The batches after the recipe's transform."""
         return (self.recipe.transformed(b, seconds) for b in self.batches(schedule, steps, seconds))

@@ -21,7 +21,7 @@ import torch
 from khop._base.engine import CPU, C
 from khop._data import contents_of
 from khop._loader.recipe import Recipe, Schedule, Seconds
-from khop._loader.sources.source import BatchSource
+from khop._loader.sources.host import HostThreads
 from khop._loader.sources.transport import Receiver, Sender
 from khop._loader.timings import add_seconds
 
@@ -138,7 +138,9 @@ class _Worker:
             self._pipe.close()
 
 
-class Workers(BatchSource):
+class Workers(HostThreads):
+    """Runs the transform too, in the process that made the batch."""
+
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         if recipe.device != CPU:

@@ -57,12 +57,12 @@ def hidden_with(
 def edge_plan(
     data: Dataset, targets: Mapping[RelationKey, tuple[torch.Tensor, Hidden]], negatives: int
 ) -> LinkPlan:
-    schema, native, options = contents_of(data).schema, {}, C.LinkOptions()
-    relations, options.negatives = schema.relations.keys, negatives
+    schema, native = contents_of(data).schema, {}
+    relations = schema.relations.keys
     for key, (pairs, hidden) in targets.items():
         native[key] = C.LinkTargets(*schema.endpoints[relations.index(key)], *pairs)
         native[key].hidden_edges = [C.HiddenEdges(relations.index(k), ids) for k, ids in hidden]
-    return LinkPlan(data, native, options)
+    return LinkPlan(data, native, C.LinkOptions(negatives))
 
 
 def pair_graphs(
