@@ -1,8 +1,10 @@
 """The commands, as a user runs them."""
 
+import ast
 import csv
 import importlib
 import json
+import re
 import runpy
 import shutil
 import subprocess
@@ -250,6 +252,18 @@ def test_errors_and_notes_speak_of_flags_and_keep_the_users_text(tmp_path, capsy
     tables = ["--edges", tmp_path / "e.csv", "--nodes", tmp_path / "n.csv"]
     line = fails("import", tmp_path / "d", *tables)
     assert "'a `nodes` b'); --drop dangling leaves them out, and --add-nodes adds" in line
+
+
+def test_only_the_command_line_speaks_of_flags():
+    package = Path(khop.__file__).parent
+    found = [
+        f"{path.relative_to(package)}:{node.lineno}"
+        for path in package.rglob("*.py")
+        if path.parent != package / "cli"
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Constant) and re.search(r"(?<![\w-])--([a-z]|$)", str(node.value))
+    ]
+    assert found == []
 
 
 def test_warnings_speak_of_flags():
