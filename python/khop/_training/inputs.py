@@ -38,7 +38,9 @@ class Preparation:
 
     def __init__(self, trained: Parts, found: Parts) -> None:
         if len(trained) != len(found):
-            raise ValueError(f"has {len(found)} feature columns, but the model has {len(trained)}")
+            raise ValueError(
+                f"has {len(found)} feature columns, but the model takes {len(trained)}"
+            )
         places, scales, start = [], [], 0
         for old, new in zip(trained, found, strict=True):
             for key in ("encoding", "column", *["width"] * (old.categories is UNSET)):
