@@ -27,6 +27,7 @@ if(KHOP_SANITIZE)
 endif()
 
 include(cmake/Cuda.cmake)
+include(cmake/Ccache.cmake)
 find_package(Threads REQUIRED)
 add_subdirectory(src)
 

@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell nproc)
+BUILD := build/python
+MARKERS :=
+JOBS ?= $(shell nproc)
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 
-.PHONY: demo test test-cpp test-python build lint
+.PHONY: demo quick test test-cpp test-python build lint
 
 # Generates a synthetic graph, trains on it and predicts.
 demo: build
@@ -14,13 +17,19 @@ demo: build
 	$(BIN)/khop predict demo/run --out demo/predictions.csv
 	@echo "Results for a synthetic graph: demo/predictions.csv, demo/run/metrics.json, demo/run/training.png"
 
+# For everyday work: no CUDA and no slow tests. It has a build folder of its own, so that changing
+# between this and `make test` compiles nothing again. What ran last is installed in .venv.
+quick:
+	$(MAKE) test BUILD=build/quick KHOP_CUDA=off MARKERS='not slow'
+
 test: test-cpp test-python
 
 test-cpp: build
-	build/python/tests/cpp/khop_tests --gtest_brief=1
+	$(BUILD)/tests/cpp/khop_tests --gtest_brief=1
 
+# Each process loads torch, and some start several more, so memory limits their number.
 test-python: build
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal -m '$(MARKERS)'
 
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 
@@ -30,14 +39,14 @@ lint:
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	PYTHONPATH=build/python/bindings $(BIN)/python -m nanobind.stubgen -q -m _C -o build/_C.pyi
+	PYTHONPATH=$(BUILD)/bindings $(BIN)/python -m nanobind.stubgen -q -m _C -o build/_C.pyi
 	diff python/khop/_C.pyi build/_C.pyi # if they differ, run scripts/update-stub
 	clang-format --dry-run --Werror $(CPP_FILES)
 	scripts/tidy
 
 # An editable install, with the C++ tests beside it. Only what changed is compiled again.
 build: $(VENV)/.tools
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' -Cbuild-dir=build/python \
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' -Cbuild-dir=$(BUILD) \
 		-Ccmake.define.KHOP_TESTS=$(if $(filter demo,$(MAKECMDGOALS)),OFF,ON)
 
 $(VENV)/.tools: pyproject.toml

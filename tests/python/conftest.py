@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 
@@ -5,6 +7,14 @@ import khop
 
 HAS_GPU = torch.cuda.is_available()
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(specs):
+    """Shares the cores among the test processes. Two threads each keep parallel code under test."""
+    share = len(os.sched_getaffinity(0)) // len(specs)
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(share, 2)))
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread takes another's core
 
 
 @pytest.fixture(autouse=True)

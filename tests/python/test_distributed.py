@@ -21,21 +21,25 @@ EXAMPLES = HERE.parents[1] / "examples"
 LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return str(unused.getsockname()[1])
+@pytest.fixture
+def port():
+    """Bound but not listening: a rank can take it, and no test that runs alongside is given it."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield str(reserved.getsockname()[1])
 
 
-def torchrun(*arguments):
-    where = ["--master-addr", "127.0.0.1", "--master-port", free_port(), "--nproc-per-node", "2"]
+def torchrun(port, *arguments):
+    where = ["--master-addr", "127.0.0.1", "--master-port", port, "--nproc-per-node", "2"]
     return [sys.executable, "-m", "torch.distributed.run", *where, *map(str, arguments)]
 
 
-def run_ranks(count, check, folder, awaited):
+def run_ranks(count, check, folder, port, awaited):
     env = {
         **LOOPBACK,
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": free_port(),
+        "MASTER_PORT": port,
         "WORLD_SIZE": str(count),
     }
     command = [sys.executable, HERE / "rank_checks.py", check, folder]
@@ -52,20 +56,20 @@ def run_ranks(count, check, folder, awaited):
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4])
-def test_partitions_give_the_bits_of_the_whole_dataset(ranks, tmp_path):
-    run_ranks(ranks, "healthy", tmp_path, awaited=ranks)
+def test_partitions_give_the_bits_of_the_whole_dataset(ranks, tmp_path, port):
+    run_ranks(ranks, "healthy", tmp_path, port, awaited=ranks)
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
-def test_a_lost_peer_gives_an_error_that_says_what_was_awaited(fault, tmp_path):
-    run_ranks(2, fault, tmp_path, awaited=1)
+def test_a_lost_peer_gives_an_error_that_says_what_was_awaited(fault, tmp_path, port):
+    run_ranks(2, fault, tmp_path, port, awaited=1)
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
-def test_the_ddp_example_learns(launcher):
+def test_the_ddp_example_learns(launcher, port):
     script = EXAMPLES / "ddp.py"
     command = (
-        torchrun(script, "--policy", "replicate")
+        torchrun(port, script, "--policy", "replicate")
         if launcher == "torchrun"
         else [sys.executable, script, "--spawn", "2"]
     )
@@ -79,7 +83,9 @@ def children_of(process):
     return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
 
-def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(tmp_path, monkeypatch):
+def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(
+    tmp_path, monkeypatch, port
+):
     monkeypatch.syspath_prepend(EXAMPLES)
     data = __import__("synthetic").academic(1000)
     owners = [torch.arange(count) % 2 for count in data.graph._structure.node_counts]
@@ -101,6 +107,7 @@ def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(tmp_pat
     printed = {}
     for name in ("calm", "disturbed"):
         command = torchrun(
+            port,
             "--max-restarts",
             1,
             "-m",
