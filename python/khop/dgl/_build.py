@@ -1,26 +1,27 @@
 """Graphs from edge lists."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import torch
 
-from khop._base import devices
-from khop._base.arguments import as_choice, as_int, as_int64, as_integers
-from khop._graph import MAX_NODES, Graph, RelationKey, Schema, structure_of
+from khop._base.arguments import ArrayLike, as_choice, as_int, as_int64, as_integers
+from khop._base.devices import Device, usable_device
+from khop._graph import MAX_NODES, Graph, RelationKey, Schema, edges_of
 from khop.dgl._errors import DGLError
-from khop.dgl._frame import edge_frame, node_frame
-from khop.dgl._graph import DGLGraph, as_idtype, assemble
+from khop.dgl._frame import as_idtype
+from khop.dgl._graph import DGLGraph, face_of
+from khop.dgl._parts import Parts
 
 _PLAIN = ("_N", "_E", "_N")
+_Given = tuple[str, Sequence[object]]  # a relation's format and arrays
 
 
 def graph(
-    data: Any,
+    data: Sequence[object],
     *,
     num_nodes: int | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
     row_sorted: bool = False,
     col_sorted: bool = False,
 ) -> DGLGraph:
@@ -40,10 +41,10 @@ def graph(
 
 
 def heterograph(
-    data_dict: Mapping[RelationKey, Any],
+    data_dict: Mapping[RelationKey, Sequence[object]],
     num_nodes_dict: Mapping[str, int] | None = None,
     idtype: torch.dtype | None = None,
-    device: Any = None,
+    device: Device | None = None,
 ) -> DGLGraph:
     """A graph from edges, given as for `graph`, by (source type, name, destination type)."""
     if not isinstance(data_dict, Mapping) or not isinstance(num_nodes_dict, Mapping | None):
@@ -53,16 +54,13 @@ def heterograph(
     tensors = [a for _, arrays in given.values() for a in arrays[:2] if isinstance(a, torch.Tensor)]
     narrow = tensors and all(tensor.dtype == torch.int32 for tensor in tensors)
     idtype = as_idtype((torch.int32 if narrow else torch.int64) if idtype is None else idtype)
-    place = devices.usable_device(
-        (tensors[0].device if tensors else "cpu") if device is None else device
-    )
-    whole = _whole(given, dict(num_nodes_dict or {})).to(place)
-    nodes = {t: node_frame(t, count, place) for t, count in whole.num_nodes.items()}
-    edges = {key: edge_frame(key, count, place) for key, count in whole.num_edges.items()}
-    return assemble(whole, nodes, None, edges, idtype)
+    if device is None:
+        device = tensors[0].device if tensors else "cpu"
+    place = usable_device(device)
+    return face_of(Parts.blank(_whole(given, dict(num_nodes_dict or {})).to(place), idtype))
 
 
-def _form_and_arrays(data: Any, key: RelationKey) -> tuple[str, Sequence[Any]]:
+def _form_and_arrays(data: object, key: RelationKey) -> _Given:
     form, arrays = "coo", data
     if isinstance(data, Sequence) and len(data) == 2 and isinstance(data[0], str):
         form, arrays = as_choice(data[0], "the format", ("coo", "csr", "csc")), data[1]
@@ -74,36 +72,28 @@ def _form_and_arrays(data: Any, key: RelationKey) -> tuple[str, Sequence[Any]]:
     return form, arrays
 
 
-def _whole(given: Mapping[RelationKey, tuple[str, Sequence[Any]]], counts: dict[str, int]) -> Graph:
-    given = {
-        key: (form, [as_integers(ids, f"the edges of {key}") for ids in arrays])
-        for key, (form, arrays) in given.items()
-    }
-    if all(form == "csc" and len(arrays[2]) == 0 for form, arrays in given.values()):
-        indptr, indices = ({key: arrays[i] for key, (_, arrays) in given.items()} for i in (0, 1))
+def _whole(given: Mapping[RelationKey, _Given], counts: dict[str, int]) -> Graph:
+    arrays = {k: [as_integers(a, f"the edges of {k}") for a in v] for k, (_, v) in given.items()}
+    if all(form == "csc" and len(arrays[key][2]) == 0 for key, (form, _) in given.items()):
+        indptr, indices = ({key: arrays[key][i] for key in given} for i in (0, 1))
         return Graph.from_csc(indptr, indices, counts)
-    pairs: dict[RelationKey, Any] = {}
-    for key, (form, arrays) in given.items():
-        if form == "coo":
-            pairs[key] = _coordinates(key, *arrays)
-        else:
-            pairs[key] = _expanded(*arrays).flip(0) if form == "csr" else _expanded(*arrays)
-            counts.setdefault(key[0 if form == "csr" else 2], len(arrays[0]) - 1)
+    pairs: dict[RelationKey, ArrayLike] = {}
+    for key, (form, _) in given.items():
+        if form != "coo":
+            expanded = _expanded(*arrays[key])
+            pairs[key] = expanded.flip(0) if form == "csr" else expanded
+            counts.setdefault(key[0 if form == "csr" else 2], len(arrays[key][0]) - 1)
+            continue
+        pairs[key], (starts, ends) = arrays[key], map(len, arrays[key])
+        if starts != ends:
+            raise DGLError(f"the edges of {key} have {starts} sources but {ends} destinations")
     return Graph.from_edges(pairs, counts)
 
 
-def _coordinates(key: RelationKey, sources: Any, destinations: Any) -> list[torch.Tensor]:
-    if len(sources) != len(destinations):
-        raise DGLError(
-            f"the edges of {key} have {len(sources)} sources but {len(destinations)} destinations"
-        )
-    return [sources, destinations]
-
-
-def _expanded(indptr: Any, indices: Any, ids: Any) -> torch.Tensor:
+def _expanded(indptr: torch.Tensor, indices: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
     """Each edge's entry of `indices` and the list that holds it, in order of id."""
     key = ("entry", "in", "list")
-    pairs = structure_of(Graph.from_csc({key: indptr}, {key: indices})).block[key].edge_index  # type: ignore[index]
+    pairs = edges_of(Graph.from_csc({key: indptr}, {key: indices}), 0).pairs
     if len(ids) == 0:
         return pairs
     ordered, positions = as_int64(ids, "edge_ids", pairs.shape[1], "edges").sort()

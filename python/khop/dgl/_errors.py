@@ -1,9 +1,7 @@
 """How the face says that something is wrong, or is not offered."""
 
 from collections.abc import Callable
-from typing import Any
-
-_MANUAL = "docs/migrating.md lists what is"
+from typing import NoReturn
 
 
 class DGLError(ValueError):
@@ -11,17 +9,17 @@ class DGLError(ValueError):
 
 
 def not_offered(what: str) -> NotImplementedError:
-    return NotImplementedError(f"khop.dgl does not offer {what}; {_MANUAL}")
+    return NotImplementedError(f"khop.dgl does not offer {what}; docs/migrating.md lists what is")
 
 
 def absent(name: str) -> AttributeError:
-    return AttributeError(f"khop.dgl does not offer {name}; {_MANUAL}")
+    return AttributeError(str(not_offered(name)))
 
 
-def absent_from(module: str) -> Callable[[str], Any]:
+def absent_from(module: str) -> Callable[[str], NoReturn]:
     """A module's `__getattr__`."""
 
-    def look_up(name: str) -> Any:
+    def look_up(name: str) -> NoReturn:
         raise absent(f"{module}.{name}")
 
     return look_up

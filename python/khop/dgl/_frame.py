@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from khop._base.arguments import as_text, is_dense
 from khop._base.rows import has_contiguous_rows
 from khop._base.sharing import portable
 from khop._data import table_of
-from khop._graph import is_key
+from khop._graph import Key, RelationKey, is_key
 from khop.dgl._errors import DGLError, not_offered
 
 NID = EID = "_ID"
@@ -27,25 +28,32 @@ def _value(stored: Stored) -> torch.Tensor:
     return stored if isinstance(stored, torch.Tensor) else stored()
 
 
-def _derived(stored: Stored, change: Callable[[torch.Tensor], torch.Tensor]) -> Stored:
-    return functools.cache(lambda: change(_value(stored)))
+def as_idtype(value: object) -> torch.dtype:
+    if not isinstance(value, torch.dtype) or value not in (torch.int32, torch.int64):
+        raise TypeError(f"idtype must be torch.int32 or torch.int64, not {value!r}")
+    return value
 
 
+@dataclass(eq=False)
 class Frame(MutableMapping[str, torch.Tensor]):
-    """Tensors by name, with `count` rows each. `owner` names the type or relation in errors."""
+    """Tensors by name, with `count` rows each, of the node type or the relation `key`."""
 
-    def __init__(
-        self,
-        owner: str,
-        count: int,
-        device: torch.device,
-        fields: Mapping[str, Stored] | None = None,
-    ) -> None:
-        self.owner, self.count, self.device = owner, count, device
-        self.fields = dict(fields or {})
+    key: str | RelationKey
+    count: int
+    device: torch.device
+    idtype: torch.dtype
+    fields: dict[str, Stored] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self.owner, self.count, self.device, portable(dict(self)))
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "fields": portable(dict(self))}
+
+    @property
+    def owner(self) -> str:
+        """What errors call the node type or the relation."""
+        return f"{'node' if isinstance(self.key, str) else 'edge'} type {self.key!r}"
+
+    def ids(self) -> torch.Tensor:
+        return torch.arange(self.count, dtype=self.idtype, device=self.device)
 
     def __getitem__(self, name: str) -> torch.Tensor:
         if name not in self.fields:
@@ -70,7 +78,7 @@ class Frame(MutableMapping[str, torch.Tensor]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def checked(self, name: str, value: Any) -> torch.Tensor:
+    def checked(self, name: str, value: object) -> torch.Tensor:
         what = f"the field {as_text(name, 'the name of a field')!r} of {self.owner}"
         if not is_dense(value):
             raise TypeError(f"{what} must be a dense tensor, not {value!r:.60}")
@@ -88,48 +96,46 @@ class Frame(MutableMapping[str, torch.Tensor]):
         return self.checked(name, self[name])
 
     def copy(self) -> "Frame":
-        return Frame(self.owner, self.count, self.device, self.fields)
+        return Frame(self.key, self.count, self.device, self.idtype, dict(self.fields))
 
     def to(self, device: torch.device) -> "Frame":
-        fields = {
-            name: stored.to(device)
-            if isinstance(stored, torch.Tensor)
-            else _derived(stored, lambda value: value.to(device))
-            for name, stored in self.fields.items()
-        }
-        return Frame(self.owner, self.count, device, fields)
+        def moved(stored: Stored) -> Stored:
+            if isinstance(stored, torch.Tensor):
+                return stored.to(device)
+            return functools.cache(lambda: stored().to(device))
+
+        fields = {name: moved(stored) for name, stored in self.fields.items()}
+        return Frame(self.key, self.count, device, self.idtype, fields)
 
     def select(self, ids: torch.Tensor) -> "Frame":
         """The rows `ids`, which are in range, on their device. Each field is gathered when read."""
 
-        def gather(name: str, value: torch.Tensor) -> torch.Tensor:
-            return rows_of(self.checked(name, value), ids)
+        def selected(name: str, stored: Stored) -> Stored:
+            return functools.cache(lambda: rows_of(self.checked(name, _value(stored)), ids))
 
-        fields = {
-            name: _derived(stored, functools.partial(gather, name))
-            for name, stored in self.fields.items()
-        }
-        return Frame(self.owner, len(ids), ids.device, fields)
+        fields = {name: selected(name, stored) for name, stored in self.fields.items()}
+        return Frame(self.key, len(ids), ids.device, self.idtype, fields)
 
 
-def node_frame(node_type: str, count: int, device: torch.device) -> Frame:
-    return Frame(f"node type {node_type!r}", count, device)
+def of_type(frames: Mapping[str, Frame], ntype: object) -> Frame:
+    """The frame of a node type; for None, the only one."""
+    if ntype is None and len(frames) == 1:
+        return next(iter(frames.values()))
+    if not isinstance(ntype, str) or ntype not in frames:
+        raise DGLError(f"the node type is {ntype!r}, but must be one of {list(frames)}")
+    return frames[ntype]
 
 
-def edge_frame(relation: tuple[str, str, str], count: int, device: torch.device) -> Frame:
-    return Frame(f"edge type {relation}", count, device)
-
-
-class TypedData(MutableMapping[str, dict[Any, torch.Tensor]]):
+class TypedData(MutableMapping[str, dict[Key, torch.Tensor]]):
     """`ndata` and its kin on a graph of many types: each field is a dict by type."""
 
-    def __init__(self, frames: Mapping[Any, Frame], find: Callable[[Any], Frame]) -> None:
+    def __init__(self, frames: Mapping[Key, Frame], find: Callable[[object], Frame]) -> None:
         self._frames, self._find = frames, find
 
-    def __getitem__(self, name: str) -> dict[Any, torch.Tensor]:
+    def __getitem__(self, name: str) -> dict[Key, torch.Tensor]:
         return {key: frame[name] for key, frame in self._frames.items() if name in frame}
 
-    def __setitem__(self, name: str, values: Mapping[Any, torch.Tensor]) -> None:
+    def __setitem__(self, name: str, values: Mapping[Key, torch.Tensor]) -> None:
         if not isinstance(values, Mapping):
             raise TypeError(f"the field {name!r} must be a dict over some of {list(self._frames)}")
         checked = [(self._find(key), self._find(key).checked(name, v)) for key, v in values.items()]
@@ -160,13 +166,15 @@ class Space(NamedTuple):
 class View:
     """`g.nodes` and `g.edges`: index one by type for its `data`, or call it for ids."""
 
-    def __init__(self, find: Callable[[Any], Frame], call: Callable[..., Any]) -> None:
-        self._find, self._call = find, call
+    def __init__(
+        self, find: Callable[[object], Frame], call: Callable[..., object] | None = None
+    ) -> None:
+        self._find, self._call = find, call or (lambda ntype=None: find(ntype).ids())
 
-    def __getitem__(self, key: Any) -> Space:
+    def __getitem__(self, key: str | RelationKey | None) -> Space:
         if key is not None and not is_key(key):
             raise not_offered("indexing g.nodes or g.edges by id (index the field instead)")
         return Space(self._find(key))
 
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
+    def __call__(self, *arguments: object, **named: object) -> Any:
         return self._call(*arguments, **named)

@@ -1,55 +1,53 @@
 """Runs the message, reduce and apply functions that a program defines itself."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import cast
 
 import torch
 
-from khop._graph import bipartite_of
 from khop.dgl._frame import Frame
-from khop.dgl._relation import Relation
+from khop.dgl._parts import Relation
 
 Fields = dict[str, torch.Tensor]
 
 
-class EdgeBatch:
+class _Batch:
+    data: Frame
+
+    def __len__(self) -> int:
+        return self.data.count
+
+    batch_size = __len__
+
+
+class EdgeBatch(_Batch):
     """All edges of one type. `src`, `dst` and `data` hold fields with a row for each."""
 
     def __init__(self, relation: Relation) -> None:
-        self._relation, self._pairs = relation, relation.block.edge_index
-        self.canonical_etype = relation.key
+        self.canonical_etype, self._pairs = relation.key, relation.block.edge_index
         self.src = relation.src.select(self._pairs[0])
         self.dst = relation.dst.select(self._pairs[1])
         self.data = relation.edge.copy()
 
     def edges(self) -> tuple[torch.Tensor, ...]:
-        ids = torch.arange(len(self), device=self._pairs.device)
-        return tuple(part.to(self._relation.idtype) for part in (*self._pairs, ids))
-
-    def __len__(self) -> int:
-        return self.data.count
-
-    batch_size = __len__
+        return *self._pairs.to(self.data.idtype), self.data.ids()
 
 
-class NodeBatch:
+class NodeBatch(_Batch):
     """Nodes of one type. In a reduce function, `mailbox` holds fields of [nodes, degree, ...]."""
 
-    def __init__(
-        self, ntype: str, data: Frame, ids: torch.Tensor, mailbox: Fields | None = None
-    ) -> None:
-        self.ntype, self.data, self.mailbox, self._ids = ntype, data, mailbox, ids
+    def __init__(self, data: Frame, ids: torch.Tensor, mailbox: Fields | None = None) -> None:
+        self.ntype, self.data, self._ids = data.key, data, ids
+        self.mailbox = cast(Fields, mailbox)  # None only where there is no cause to read it
 
     def nodes(self) -> torch.Tensor:
         return self._ids
 
-    def __len__(self) -> int:
-        return self.data.count
 
-    batch_size = __len__
+NodeFunction = Callable[[NodeBatch], Mapping[str, torch.Tensor]]
 
 
-def _call(function: Any, batch: EdgeBatch | NodeBatch) -> Fields:
+def run(function: object, batch: EdgeBatch | NodeBatch) -> Fields:
     if not callable(function):
         raise TypeError(f"expected a built-in of the right kind or a function, not {function!r}")
     result = function(batch)
@@ -58,20 +56,16 @@ def _call(function: Any, batch: EdgeBatch | NodeBatch) -> Fields:
     return {name: batch.data.checked(name, value) for name, value in result.items()}
 
 
-def on_edges(function: Callable[[EdgeBatch], Any], relation: Relation) -> Fields:
-    return _call(function, EdgeBatch(relation))
+def apply_to(nodes: Frame, function: object, more: Fields | None = None) -> Fields:
+    """What an apply function returns for all the nodes, whose own fields it cannot change."""
+    data = nodes.copy()
+    data.update(more or {})
+    return run(function, NodeBatch(data, data.ids()))
 
 
-def on_nodes(
-    function: Callable[[NodeBatch], Any], ntype: str, data: Frame, idtype: torch.dtype
-) -> Fields:
-    ids = torch.arange(data.count, dtype=idtype, device=data.device)
-    return _call(function, NodeBatch(ntype, data, ids))
-
-
-def by_degree(function: Callable[[NodeBatch], Any], relation: Relation, messages: Fields) -> Fields:
+def by_degree(function: object, relation: Relation, messages: Fields) -> Fields:
     """Calls a reduce function once for each in-degree but zero. Nodes without messages get zero."""
-    edges = bipartite_of(relation.block).adjacency
+    edges = relation.bipartite.adjacency
     degrees, order = relation.block.in_degrees().sort(stable=True)
     distinct, sizes = degrees.unique_consecutive(return_counts=True)
     done, results = [], []
@@ -81,8 +75,8 @@ def by_degree(function: Callable[[NodeBatch], Any], relation: Relation, messages
         positions = edges.indptr[nodes].unsqueeze(1) + torch.arange(degree, device=nodes.device)
         ids = positions if edges.edge_ids is None else edges.edge_ids[positions]
         mailbox = {name: values[ids] for name, values in messages.items()}
-        data, named = relation.dst.select(nodes), nodes.to(relation.idtype)
-        results.append(_call(function, NodeBatch(relation.key[2], data, named, mailbox)))
+        data = relation.dst.select(nodes)
+        results.append(run(function, NodeBatch(data, nodes.to(data.idtype), mailbox)))
         done.append(nodes)
     out = {}
     for name in results[0] if results else ():

@@ -1,102 +1,203 @@
 """`DGLGraph`: a graph or a block with named fields, over which messages pass."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import functools
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
 import torch
 
-from khop._base import devices
-from khop._base.arguments import check_mapping
-from khop._graph import Block, Graph, RelationKey, bipartite_of, is_key, structure_of
-from khop.dgl import _functions, _messages
-from khop.dgl._errors import DGLError, absent, not_offered
-from khop.dgl._frame import Frame
-from khop.dgl._functions import Fields
-from khop.dgl._structure import Structure
+from khop._base.arguments import ArrayLike, as_choice, as_int64, as_tensor, check_mapping
+from khop._base.devices import Device, usable_device
+from khop._graph import Key, RelationKey, is_key
+from khop.dgl import _messages
+from khop.dgl._errors import absent, not_offered
+from khop.dgl._frame import Frame, TypedData, View, as_idtype, of_type
+from khop.dgl._functions import Fields, NodeFunction, apply_to
+from khop.dgl._messages import CrossReducer, MessageFunction, ReduceFunction
+from khop.dgl._parts import EdgeType, Parts
 
 
-class DGLGraph(Structure):
+class DGLGraph:
     """Made by `graph`, `heterograph` or a `DataLoader`. Its edges never change."""
 
-    _graph: Graph | None  # what the sampler reads; a view or a batch's graph has none until asked
+    _parts: Parts
+    device: torch.device
+    idtype: torch.dtype
+    is_block: bool
+    is_unibipartite: bool
+    ntypes: list[str]
 
-    def __init__(self, *arguments: Any, **named: Any) -> None:
+    def __init__(self, *arguments: object, **named: object) -> None:
         raise not_offered("calling DGLGraph (use dgl.graph or dgl.heterograph)")
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise absent(f"DGLGraph.{name}")
 
-    def _parts(self, change: Callable[[Frame], Frame] = Frame.copy) -> tuple[Any, ...]:
-        """The frames and the id type, as `assemble` takes them."""
+    def __reduce__(self) -> tuple[object, ...]:
+        return face_of, (self._parts,)
 
-        def changed(frames: Mapping[Any, Frame]) -> dict[Any, Frame]:
-            return {key: change(frame) for key, frame in frames.items()}
+    @property
+    def is_homogeneous(self) -> bool:
+        return len(self.ntypes) == len(self._parts.relations) == 1
 
-        return (
-            changed(self._sources if self.is_block else self._nodes),
-            changed(self._destinations) if self.is_block else None,
-            changed({key: relation.edge for key, relation in self._relations.items()}),
-            self.idtype,
-        )
+    @property
+    def srctypes(self) -> list[str]:
+        return list(self._parts.sources)
 
-    def _edges(self) -> Graph | dict[RelationKey, Block]:
-        return self._graph or {key: relation.block for key, relation in self._relations.items()}
+    @property
+    def dsttypes(self) -> list[str]:
+        return list(self._parts.destinations)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        edges = self._graph or {
-            k: Block(bipartite_of(r.block).to(self.device)) for k, r in self._relations.items()
-        }
-        return assemble, (edges, *self._parts())
+    @property
+    def canonical_etypes(self) -> list[RelationKey]:
+        return list(self._parts.relations)
 
-    def __copy__(self) -> "DGLGraph":
-        return self.local_var()
+    @property
+    def etypes(self) -> list[str]:
+        return [key[1] for key in self._parts.relations]
 
-    def _whole(self, call: str) -> Graph:
+    def to_canonical_etype(self, etype: EdgeType | None) -> RelationKey:
+        return self._parts.relation(etype).key
+
+    def num_nodes(self, ntype: str | None = None) -> int:
+        if ntype is None and self.is_block:
+            return self.num_src_nodes() + self.num_dst_nodes()
+        return _count(self._parts.nodes, ntype)
+
+    def num_src_nodes(self, ntype: str | None = None) -> int:
+        return _count(self._parts.sources, ntype)
+
+    def num_dst_nodes(self, ntype: str | None = None) -> int:
+        return _count(self._parts.destinations, ntype)
+
+    def num_edges(self, etype: EdgeType | None = None) -> int:
+        frames = self._parts.edges.values() if etype is None else [self._edge_frame(etype)]
+        return sum(frame.count for frame in frames)
+
+    number_of_nodes, number_of_edges = num_nodes, num_edges
+    number_of_src_nodes, number_of_dst_nodes = num_src_nodes, num_dst_nodes
+
+    def _edge_frame(self, etype: object) -> Frame:
+        return self._parts.relation(etype).edge
+
+    @property
+    def nodes(self) -> View:
+        return View(self._parts.node_frame)
+
+    @property
+    def srcnodes(self) -> View:
+        return View(functools.partial(of_type, self._parts.sources))
+
+    @property
+    def dstnodes(self) -> View:
+        return View(functools.partial(of_type, self._parts.destinations))
+
+    @property
+    def edges(self) -> View:
+        return View(self._edge_frame, self.all_edges)
+
+    @property
+    def ndata(self) -> Any:
+        """Node fields by name. With many types, and in a block, each is a dict by type."""
+        return _data(self._parts.nodes, typed=self.is_block)
+
+    @property
+    def srcdata(self) -> Any:
+        return _data(self._parts.sources)
+
+    @property
+    def dstdata(self) -> Any:
+        return _data(self._parts.destinations)
+
+    @property
+    def edata(self) -> Any:
+        frames = self._parts.edges
+        return TypedData(frames, self._edge_frame) if len(frames) > 1 else self._edge_frame(None)
+
+    def all_edges(
+        self, form: str = "uv", order: str | None = "eid", etype: EdgeType | None = None
+    ) -> Any:
+        """Sources and destinations ("uv"), ids ("eid") or all three, by id or by "srcdst"."""
+        as_choice(form, "form", ("uv", "eid", "all"))
+        relation = self._parts.relation(etype)
+        pairs, ids = relation.block.edge_index, relation.edge.ids()
+        if as_choice("eid" if order is None else order, "order", ("eid", "srcdst")) == "srcdst":
+            ids = (pairs[0] << 32 | pairs[1]).argsort(stable=True)
+            pairs, ids = pairs[:, ids], ids.to(self.idtype)
+        ends = tuple(pairs.to(self.idtype))
+        return {"uv": ends, "eid": ids, "all": (*ends, ids)}[form]
+
+    def find_edges(
+        self, eid: ArrayLike | int, etype: EdgeType | None = None
+    ) -> tuple[torch.Tensor, ...]:
+        """The sources and destinations of the edges with these ids."""
+        relation = self._parts.relation(etype)
+        rows = self._rows(eid, "find_edges", relation.edge, "edges")
+        return tuple(relation.block.edge_index[:, rows].to(self.idtype))
+
+    def in_degrees(self, v: ArrayLike | int | None = None, etype: EdgeType | None = None) -> Any:
+        _, block, _, frame, _ = self._parts.relation(etype)
+        return self._degrees(block.in_degrees(), v, "in_degrees", frame, "destinations")
+
+    def out_degrees(self, u: ArrayLike | int | None = None, etype: EdgeType | None = None) -> Any:
+        relation = self._parts.relation(etype)
+        degrees = relation.bipartite.out_degrees()
+        return self._degrees(degrees, u, "out_degrees", relation.src, "sources")
+
+    def _degrees(
+        self, degrees: torch.Tensor, ids: object, call: str, frame: Frame, of: str
+    ) -> object:
+        if ids is not None:
+            degrees = degrees[self._rows(ids, call, frame, of)]
+        return int(degrees) if isinstance(ids, numbers.Integral) else degrees.to(self.idtype)
+
+    def _rows(self, ids: object, call: str, frame: Frame, of: str) -> torch.Tensor:
+        rows = as_int64(torch.atleast_1d(as_tensor(ids, call)), call)
+        outside = rows[(rows < 0) | (rows >= frame.count)]
+        if len(outside):
+            local = "; block ids are local: they count from 0 and are not the graph's ids"
+            raise IndexError(
+                f"{call}: {int(outside[0])} is not one of the {frame.count} {of} of {frame.owner}"
+                + (local if self.is_block else "")
+            )
+        return rows.to(frame.device)
+
+    def __repr__(self) -> str:
+        parts, edges = self._parts, f"num_edges={_sizes(self._parts.edges)}"
         if self.is_block:
-            raise DGLError(f"{call} takes a graph, not a block")
-        if self._graph is None:
-            pairs = {key: relation.block.edge_index for key, relation in self._relations.items()}
-            counts = {t: frame.count for t, frame in self._nodes.items()}
-            self._graph = Graph.from_edges(pairs, counts).to(self.device)
-        return self._graph
+            sources, destinations = _sizes(parts.sources), _sizes(parts.destinations)
+            return f"Block(num_src_nodes={sources}, num_dst_nodes={destinations}, {edges})"
+        fields = f"ndata={list(self.ndata)}, edata={list(self.edata)}"
+        return f"Graph(num_nodes={_sizes(parts.nodes)}, {edges}, {fields})"
 
-    def __getitem__(self, key: Any) -> "DGLGraph":
+    def __getitem__(self, key: EdgeType) -> "DGLGraph":
         """One edge type as a graph, which shares its fields with this one."""
         if not is_key(key):
             raise not_offered("indexing a graph by anything but one edge type")
-        key, block, src, dst, edge, idtype = self._relation(key)
+        key, block, src, dst, edge = self._parts.relation(key)
         if self.is_block:
-            return assemble({key: block}, {key[0]: src}, {key[2]: dst}, {key: edge}, idtype)
-        return assemble({key: block}, {key[0]: src, key[2]: dst}, None, {key: edge}, idtype)
+            return face_of(Parts({key: block}, {key[0]: src}, {key: edge}, {key[2]: dst}))
+        return face_of(Parts({key: block}, {key[0]: src, key[2]: dst}, {key: edge}))
 
-    def to(self, device: Any, non_blocking: bool = False) -> "DGLGraph":
+    def to(self, device: Device | None, non_blocking: bool = False) -> "DGLGraph":
         """The graph with its fields on `device`."""
-        target = self.device if device is None else devices.usable_device(device)
+        target = self.device if device is None else usable_device(device)
         if target == self.device:
             return self
-        edges = self._graph.to(target) if self._graph else None
-        blocks = edges or {
-            k: Block(bipartite_of(relation.block).to(target))
-            for k, relation in self._relations.items()
-        }
-        return assemble(blocks, *self._parts(lambda frame: frame.to(target)))
+        return face_of(self._parts.copy(lambda f: f.to(target), self._parts.links_on(target)))
 
     def cpu(self) -> "DGLGraph":
         return self.to("cpu")
 
     def astype(self, idtype: torch.dtype | None) -> "DGLGraph":
         """The graph with the type in which it returns ids. The engine's arrays stay as they are."""
-        sources, destinations, edges, own = self._parts()
-        return assemble(
-            self._edges(),
-            sources,
-            destinations,
-            edges,
-            as_idtype(own if idtype is None else idtype),
-        )
+        new = as_idtype(self.idtype if idtype is None else idtype)
+        return face_of(self._parts.copy(lambda frame: replace(frame.copy(), idtype=new)))
 
-    def formats(self, formats: Any = None) -> Any:
+    def formats(self, formats: str | Sequence[str] | None = None) -> Any:
         """khop keeps CSC and builds what else a call needs, so a choice of formats does nothing."""
         return {"created": ["csc"], "not created": []} if formats is None else self.local_var()
 
@@ -105,67 +206,71 @@ class DGLGraph(Structure):
 
     def local_var(self) -> "DGLGraph":
         """A graph with the same tensors, on which setting a field leaves this one as it is."""
-        return assemble(self._edges(), *self._parts())
+        return face_of(self._parts.copy())
 
-    clone = local_var
+    clone = __copy__ = local_var
 
     @contextlib.contextmanager
     def local_scope(self) -> Iterator[None]:
         """Fields that are set or removed within the scope are restored at its end."""
-        edges = (relation.edge for relation in self._relations.values())
-        frames = [*self._sources.values(), *self._destinations.values(), *edges]
-        before = [dict(frame.fields) for frame in frames]
+        groups = self._parts.sources, self._parts.destinations, self._parts.edges
+        before = [(frame, dict(frame.fields)) for frames in groups for frame in frames.values()]
         try:
             yield
         finally:
-            for frame, fields in zip(frames, before, strict=True):
+            for frame, fields in before:
                 frame.fields = fields
 
-    def apply_nodes(self, func: Any, v: Any = None, ntype: str | None = None) -> None:
+    def apply_nodes(self, func: NodeFunction, v: None = None, ntype: str | None = None) -> None:
         if v is not None:
             raise not_offered("apply_nodes on some of the nodes (v)")
-        frame = self._node_frame(ntype)
-        frame.update(_functions.on_nodes(func, ntype or self.ntypes[0], frame.copy(), self.idtype))
+        frame = self._parts.node_frame(ntype)
+        frame.update(apply_to(frame, func))
 
-    def apply_edges(self, func: Any, edges: Any = None, etype: Any = None) -> None:
+    def apply_edges(
+        self, func: MessageFunction, edges: None = None, etype: EdgeType | None = None
+    ) -> None:
         """Stores the messages of a built-in or a function as edge fields."""
         if edges is not None:
             raise not_offered("apply_edges on some of the edges (edges)")
-        if etype is None and len(self._relations) > 1:
-            relations = _messages.having_fields(self._relations.values(), func, "apply_edges")
+        if etype is None and len(self._parts.relations) > 1:
+            relations = _messages.having_fields(self._parts, func, "apply_edges")
         else:
-            relations = [self._relation(etype)]
-        results = [_messages.edge_fields(relation, func) for relation in relations]
-        for relation, fields in zip(relations, results, strict=True):
-            relation.edge.update(fields)
+            relations = [self._parts.relation(etype)]
+        for frame, fields in [(r.edge, _messages.edge_fields(r, func)) for r in relations]:
+            frame.update(fields)
 
     def update_all(
-        self, message_func: Any, reduce_func: Any, apply_node_func: Any = None, etype: Any = None
+        self,
+        message_func: MessageFunction,
+        reduce_func: ReduceFunction,
+        apply_node_func: NodeFunction | None = None,
+        etype: EdgeType | None = None,
     ) -> None:
         """Reduces each destination's messages into a field, over one edge type or over all."""
-        if etype is None and len(self._relations) > 1:
-            fields = _messages.update_together(self._relations.values(), message_func, reduce_func)
-            self._store(fields, apply_node_func)
-            return
-        relation = self._relation(etype)
-        relation.dst.update(
-            _messages.node_fields(relation, message_func, reduce_func, apply_node_func)
-        )
+        if etype is None and len(self._parts.relations) > 1:
+            fields = _messages.update_together(self._parts, message_func, reduce_func)
+            return self._store(fields, apply_node_func)
+        one = self._parts.relation(etype)
+        one.dst.update(_messages.node_fields(one, message_func, reduce_func, apply_node_func))
 
     def multi_update_all(
-        self, etype_dict: Mapping[Any, Any], cross_reducer: Any, apply_node_func: Any = None
+        self,
+        etype_dict: Mapping[Key, Sequence[object]],
+        cross_reducer: CrossReducer,
+        apply_node_func: NodeFunction | None = None,
     ) -> None:
         """Runs each edge type's functions, and joins the results that reach one node type."""
         check_mapping(etype_dict, "etype_dict", "edge type")
-        jobs = [(self._relation(etype), functions) for etype, functions in etype_dict.items()]
+        jobs = [(self._parts.relation(etype), given) for etype, given in etype_dict.items()]
         self._store(_messages.update_each(jobs, cross_reducer), apply_node_func)
 
-    def _store(self, results: dict[str, Fields], apply: Any) -> None:
+    def _store(self, results: dict[str, Fields], apply: NodeFunction | None) -> None:
         for node_type, fields in results.items():
-            frame = self._destinations[node_type]
+            frame = self._parts.destinations[node_type]
             frame.update(fields)
             if apply is not None:
-                frame.update(_functions.on_nodes(apply, node_type, frame.copy(), self.idtype))
+                frame.update(apply_to(frame, apply))
 
     # Last, as these names hide the built-in types from the annotations that follow them.
     def long(self) -> "DGLGraph":
@@ -175,28 +280,30 @@ class DGLGraph(Structure):
         return self.astype(torch.int32)
 
 
-def assemble(
-    edges: Graph | Mapping[RelationKey, Block],
-    sources: Mapping[str, Frame],
-    destinations: Mapping[str, Frame] | None,
-    edge_frames: Mapping[RelationKey, Frame],
-    idtype: torch.dtype,
-) -> DGLGraph:
-    """A block if there are `destinations`; otherwise `sources` has every node type."""
+def face_of(parts: Parts) -> DGLGraph:
     graph = object.__new__(DGLGraph)
-    graph._graph = edges if isinstance(edges, Graph) else None
-    blocks: Any = structure_of(edges).block if isinstance(edges, Graph) else edges
-    graph._fill(blocks, sources, destinations, edge_frames, idtype)
+    shown = "device", "idtype", "is_block", "is_unibipartite", "ntypes"
+    vars(graph).update({name: getattr(parts, name) for name in shown}, _parts=parts)
     return graph
 
 
-def as_idtype(value: Any) -> torch.dtype:
-    if not isinstance(value, torch.dtype) or value not in (torch.int32, torch.int64):
-        raise TypeError(f"idtype must be torch.int32 or torch.int64, not {value!r}")
-    return value
-
-
-def check_graph(graph: Any, call: str) -> None:
+def parts_of(graph: object, call: str) -> Parts:
+    """What is inside a program's graph."""
     if not isinstance(graph, DGLGraph):
         kind = f"{type(graph).__module__}.{type(graph).__name__}"
         raise TypeError(f"{call} takes a khop.dgl graph, not a {kind}")
+    return graph._parts  # noqa: SLF001 (the one way into a DGLGraph)
+
+
+def _count(frames: Mapping[str, Frame], ntype: str | None) -> int:
+    return sum(f.count for f in frames.values()) if ntype is None else of_type(frames, ntype).count
+
+
+def _sizes(frames: Mapping[Key, Frame]) -> int | dict[Key, int]:
+    sizes = {key: frame.count for key, frame in frames.items()}
+    return sizes if len(sizes) > 1 else sum(sizes.values())
+
+
+def _data(frames: Mapping[str, Frame], typed: bool = False) -> Frame | TypedData[str]:
+    find = functools.partial(of_type, frames)
+    return TypedData(frames, find) if typed or len(frames) > 1 else find(None)

@@ -1,46 +1,41 @@
 """DGL's message passing, in terms of khop's operators."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import torch
 
 from khop._base.arguments import as_choice, as_text
 from khop._graph import Block
-from khop.dgl import _functions
 from khop.dgl._errors import DGLError
-from khop.dgl._functions import Fields
-from khop.dgl._relation import Relation
-from khop.ops import sddmm, spmm
+from khop.dgl._frame import Frame
+from khop.dgl._functions import EdgeBatch, Fields, NodeFunction, apply_to, by_degree, run
+from khop.dgl._parts import Parts, Relation
+from khop.ops import edge_softmax, sddmm, spmm
 from khop.ops._relations import CROSS_REDUCERS, joined
 
 _NO_MESSAGE = {"max": -math.inf, "min": math.inf}
 
 
-class Operand(NamedTuple):
-    at: str  # "src", "dst" or "edge"
-    field: str
-
-
 @dataclass(frozen=True)
 class Message:
+    """One field's rows, or two combined by `op`. Each is at "src", "dst" or "edge"."""
+
+    places: tuple[str, ...]
+    fields: tuple[str, ...]
     out: str
-    left: Operand
-    right: Operand | None = None
     op: str = "mul"
 
     def __post_init__(self) -> None:
-        for name in (self.out, *(o.field for o in (self.left, self.right) if o)):
+        for name in (self.out, *self.fields):
             as_text(name, "the name of a field")
 
-    def applies_to(self, relation: Relation) -> bool:
-        return all(o.field in getattr(relation, o.at) for o in (self.left, self.right) if o)
+    def reads(self, relation: Relation) -> list[tuple[Frame, str]]:
+        return [(getattr(relation, at), f) for at, f in zip(self.places, self.fields, strict=True)]
 
     def operands(self, relation: Relation) -> list[torch.Tensor]:
-        given = (self.left, self.right)
-        return at_one_rank(*(getattr(relation, o.at).operand(o.field) for o in given if o))
+        return at_one_rank(*(frame.operand(name) for frame, name in self.reads(relation)))
 
 
 @dataclass(frozen=True)
@@ -54,6 +49,12 @@ class Reducer:
             as_text(name, "the name of a field")
 
 
+MessageFunction = Message | Callable[[EdgeBatch], Mapping[str, torch.Tensor]]
+ReduceFunction = Reducer | NodeFunction
+CrossReducer = str | Callable[[list[torch.Tensor]], torch.Tensor]
+Results = list[tuple[Block, torch.Tensor]]  # of the relations that share their destinations
+
+
 def at_one_rank(*operands: torch.Tensor) -> list[torch.Tensor]:
     """DGL's rows broadcast from the right, and khop's from the left; at one rank they agree."""
     rank = max(x.dim() for x in operands)
@@ -64,34 +65,31 @@ def per_node(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     return values.view(len(values), *[1] * (like.dim() - 1))
 
 
-def edge_fields(relation: Relation, message: Any) -> Fields:
+def edge_fields(relation: Relation, message: object) -> Fields:
     if not isinstance(message, Message):
-        return _functions.on_edges(message, relation)
-    left, *right = message.operands(relation)
-    if message.right is None:
-        return {message.out: sddmm(relation.block, left, left_at=message.left.at)}
-    places = {"left_at": message.left.at, "right_at": message.right.at}
-    out = sddmm(relation.block, left, right[0], message.op, **places)
+        return run(message, EdgeBatch(relation))
+    (left, *others), at = message.operands(relation), message.places
+    right = others[0] if others else None
+    out = sddmm(relation.block, left, right, message.op, left_at=at[0], right_at=at[-1])
     return {message.out: out.unsqueeze(-1) if message.op == "dot" and left.dim() > 1 else out}
 
 
 def _fused(relation: Relation, message: Message, reduce: str) -> torch.Tensor | None:
     """The reduction, if it needs no row for each edge."""
-    places = message.left.at, message.right and message.right.at
-    if places == ("src", None):
+    if message.places == ("src",):
         return spmm(relation.block, message.operands(relation)[0], reduce)
-    if places == ("src", "edge") and message.op != "dot":
+    if message.places == ("src", "edge") and message.op != "dot":
         x, weight = message.operands(relation)
-    elif places == ("edge", "src") and message.op in ("add", "mul"):
+    elif message.places == ("edge", "src") and message.op in ("add", "mul"):
         weight, x = message.operands(relation)
     else:
         return None
     return spmm(relation.block, x, reduce, weight, op=message.op)
 
 
-def _reduced(relation: Relation, message: Any, reducer: Any) -> Fields:
+def _reduced(relation: Relation, message: object, reducer: object) -> Fields:
     if not isinstance(reducer, Reducer):
-        return _functions.by_degree(reducer, relation, edge_fields(relation, message))
+        return by_degree(reducer, relation, edge_fields(relation, message))
     if isinstance(message, Message) and message.out == reducer.message:
         out = _fused(relation, message, reducer.name)
         if out is not None:
@@ -104,28 +102,26 @@ def _reduced(relation: Relation, message: Any, reducer: Any) -> Fields:
     return {reducer.out: spmm(relation.block, None, reducer.name, messages[reducer.message])}
 
 
-def node_fields(relation: Relation, message: Any, reducer: Any, apply: Any = None) -> Fields:
+def node_fields(
+    relation: Relation, message: object, reduce: object, apply: object = None
+) -> Fields:
     """What one relation's messages give its destinations; with `apply`, only what that returns."""
-    fields = _reduced(relation, message, reducer)
-    if apply is None:
-        return fields
-    data = relation.dst.copy()
-    data.update(fields)
-    return _functions.on_nodes(apply, relation.key[2], data, relation.idtype)
+    fields = _reduced(relation, message, reduce)
+    return fields if apply is None else apply_to(relation.dst, apply, fields)
 
 
-def having_fields(relations: Iterable[Relation], message: Any, call: str) -> list[Relation]:
+def having_fields(g: Parts, message: object, call: str) -> list[Relation]:
     """The relations on which a call that names no edge type runs."""
     if not isinstance(message, Message):
         raise DGLError(f"on many edge types, {call} takes only built-ins; name one with etype=")
-    found = [relation for relation in relations if message.applies_to(relation)]
+    found = [r for r in g.relations.values() if all(n in frame for frame, n in message.reads(r))]
     if not found:
-        names = [operand.field for operand in (message.left, message.right) if operand]
+        names = list(message.fields)
         raise DGLError(f"{call}: no edge type has the fields {names} that the message reads")
     return found
 
 
-def _extreme(parts: Sequence[tuple[Block, torch.Tensor]], reduce: str, cross: str) -> torch.Tensor:
+def _extreme(parts: Results, reduce: str, cross: str) -> torch.Tensor:
     """As in DGL, a relation without a message counts as infinite, and an infinite result is 0."""
     marked = [
         rows.masked_fill(per_node(block.in_degrees() == 0, rows), _NO_MESSAGE[reduce])
@@ -135,7 +131,7 @@ def _extreme(parts: Sequence[tuple[Block, torch.Tensor]], reduce: str, cross: st
     return out.masked_fill(out.isinf(), 0)
 
 
-def over_all_edges(parts: Sequence[tuple[Block, torch.Tensor]], reduce: str) -> torch.Tensor:
+def over_all_edges(parts: Results, reduce: str) -> torch.Tensor:
     """Joins relations' maxima, minima or sums, the last also into a mean, as if they were one."""
     if reduce in _NO_MESSAGE:
         return _extreme(parts, reduce, reduce)
@@ -146,28 +142,26 @@ def over_all_edges(parts: Sequence[tuple[Block, torch.Tensor]], reduce: str) -> 
     return out / per_node(degrees.clamp(min=1), out)
 
 
-def update_together(relations: Iterable[Relation], message: Any, reducer: Any) -> dict[str, Fields]:
+def update_together(g: Parts, message: object, reducer: object) -> dict[str, Fields]:
     """`update_all` over many edge types: the new fields by node type."""
-    found = having_fields(relations, message, "update_all")
+    found = having_fields(g, message, "update_all")
     if not isinstance(reducer, Reducer):
         raise DGLError("on many edge types, update_all takes only built-ins; use multi_update_all")
     each = Reducer("sum", reducer.message, reducer.out) if reducer.name == "mean" else reducer
-    parts: dict[str, list[tuple[Block, torch.Tensor]]] = {}
+    parts: dict[str, Results] = {}
     for relation in found:
         rows = _reduced(relation, message, each)[reducer.out]
         parts.setdefault(relation.key[2], []).append((relation.block, rows))
     return {t: {reducer.out: over_all_edges(given, reducer.name)} for t, given in parts.items()}
 
 
-def update_each(
-    jobs: Sequence[tuple[Relation, Any]], cross: str | Callable[[list[torch.Tensor]], torch.Tensor]
-) -> dict[str, Fields]:
+def update_each(jobs: Sequence[tuple[Relation, object]], cross: CrossReducer) -> dict[str, Fields]:
     """`multi_update_all`: the new fields by node type."""
     if not callable(cross):
         as_choice(cross, "cross_reducer", CROSS_REDUCERS)
     if cross == "stack":
         jobs = sorted(jobs, key=lambda job: job[0].key)
-    parts: dict[tuple[str, str], list[tuple[Block, torch.Tensor]]] = {}
+    parts: dict[tuple[str, str], Results] = {}
     reducers: dict[tuple[str, str], set[str | None]] = {}
     for relation, functions in jobs:
         if not isinstance(functions, Sequence) or len(functions) not in (2, 3):
@@ -194,6 +188,8 @@ def update_each(
 
 def softmax_together(scores: Mapping[Block, torch.Tensor]) -> list[torch.Tensor]:
     """The softmax over all edges into a node, of relations that share their destinations."""
+    if len(scores) == 1:
+        return [edge_softmax(block, values) for block, values in scores.items()]
 
     def total(values: Mapping[Block, torch.Tensor], reduce: str) -> torch.Tensor:
         return over_all_edges([(b, spmm(b, None, reduce, v)) for b, v in values.items()], reduce)

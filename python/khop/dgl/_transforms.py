@@ -2,7 +2,6 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import torch
 
@@ -10,64 +9,56 @@ from khop._base.arguments import as_choice, as_flag, as_names
 from khop._base.engine import C, context
 from khop._graph import Edges, RelationKey, structure_of, with_relations
 from khop.dgl._errors import DGLError
-from khop.dgl._frame import EID, Frame, edge_frame, node_frame
-from khop.dgl._graph import DGLGraph, assemble, check_graph
-from khop.dgl._relation import Relation
+from khop.dgl._frame import EID
+from khop.dgl._graph import DGLGraph, face_of, parts_of
+from khop.dgl._parts import EdgeType, Parts, Relation
 from khop.ops import spmm
 from khop.ops._spmm import REDUCERS
 
-Change = tuple[torch.Tensor, Mapping[str, Any]]  # a relation's new pairs and edge fields
+Change = tuple[torch.Tensor, Mapping[str, torch.Tensor]]  # a relation's new pairs and edge fields
 
 
-def _within_one_type(g: DGLGraph, etype: Any, call: str) -> Relation:
-    check_graph(g, call)
-    g._whole(call)
-    relation = g._relation(etype)
+def _within_one_type(g: Parts, etype: object, call: str) -> Relation:
+    g.whole(call)
+    relation = g.relation(etype)
     if relation.key[0] != relation.key[2]:
         raise DGLError(f"{call} needs edges within one node type, but {relation.key} joins two")
     return relation
 
 
-def _in_engine(g: DGLGraph, key: RelationKey) -> tuple[C.Context, C.Graph, int]:
-    whole = structure_of(g._whole("a transform"))
+def _in_engine(g: Parts, key: RelationKey) -> tuple[C.Context, C.Graph, int]:
+    whole = structure_of(g.whole("a transform"))
     return context(), whole.native, whole.schema.relations.keys.index(key)
 
 
 def _changed(
-    g: DGLGraph, changes: Mapping[RelationKey, Change], ndata: bool = True, edata: bool = True
+    g: Parts, changes: Mapping[RelationKey, Change], ndata: bool = True, edata: bool = True
 ) -> DGLGraph:
     lists = {key: Edges(pairs, None, None) for key, (pairs, _) in changes.items()}
-    whole = with_relations(g._whole("a transform"), lists)
-    nodes = {
-        t: frame.copy() if ndata else node_frame(t, frame.count, g.device)
-        for t, frame in sorted(g._nodes.items())
-    }
-    edges: dict[RelationKey, Frame] = {}
-    for key, count in whole.num_edges.items():
-        edges[key] = edge_frame(key, count, g.device)
-        if edata:
-            edges[key].update(changes[key][1] if key in changes else g._relations[key].edge)
-    return assemble(whole, nodes, None, edges, g.idtype)
+    new = Parts.blank(with_relations(g.whole("a transform"), lists), g.idtype)
+    for t, frame in g.nodes.items() if ndata else ():
+        new.nodes[t].fields.update(frame.fields)
+    for key, frame in g.edges.items() if edata else ():
+        new.edges[key].update(changes[key][1] if key in changes else frame)
+    return face_of(new)
 
 
 def add_self_loop(
     g: DGLGraph,
     edge_feat_names: Iterable[str] | None = None,
     fill_data: float | str = 1.0,
-    etype: Any = None,
+    etype: EdgeType | None = None,
 ) -> DGLGraph:
     """Appends a loop for every node, also for one that has a loop.
 
     The loops' fields in `edge_feat_names` (default: all) are `fill_data`: a number, or the "sum",
     "mean", "max" or "min" over the node's edges. Their other fields are zero.
     """
-    relation = _within_one_type(g, etype, "add_self_loop")
+    parts = parts_of(g, "add_self_loop")
+    relation = _within_one_type(parts, etype, "add_self_loop")
     count, fields = relation.dst.count, {}
-    filled = (
-        list(relation.edge)
-        if edge_feat_names is None
-        else as_names(edge_feat_names, "edge_feat_names")
-    )
+    names = list(relation.edge) if edge_feat_names is None else edge_feat_names
+    filled = as_names(names, "edge_feat_names")
     for name in set(filled) - set(relation.edge):
         raise DGLError(f"edge_feat_names has {name!r}, but the fields are {list(relation.edge)}")
     for name, values in relation.edge.items():
@@ -82,15 +73,17 @@ def add_self_loop(
         else:
             new = spmm(relation.block, None, as_choice(fill, "fill_data", REDUCERS), values)
         fields[name] = torch.cat([values, new])
-    pairs = C.pairs_with_loops(*_in_engine(g, relation.key))
-    return _changed(g, {relation.key: (pairs.view(2, -1), fields)})
+    pairs = C.pairs_with_loops(*_in_engine(parts, relation.key))
+    return _changed(parts, {relation.key: (pairs.view(2, -1), fields)})
 
 
-def remove_self_loop(g: DGLGraph, etype: Any = None) -> DGLGraph:
-    relation = _within_one_type(g, etype, "remove_self_loop")
-    kept = C.ids_without_loops(*_in_engine(g, relation.key))
-    pairs, _ = C.list_edges(*_in_engine(g, relation.key), kept)
-    return _changed(g, {relation.key: (pairs.view(2, -1), relation.edge.select(kept.to(g.device)))})
+def remove_self_loop(g: DGLGraph, etype: EdgeType | None = None) -> DGLGraph:
+    parts = parts_of(g, "remove_self_loop")
+    relation = _within_one_type(parts, etype, "remove_self_loop")
+    kept = C.ids_without_loops(*_in_engine(parts, relation.key))
+    pairs, _ = C.list_edges(*_in_engine(parts, relation.key), kept)
+    fields = relation.edge.select(kept.to(g.device))
+    return _changed(parts, {relation.key: (pairs.view(2, -1), fields)})
 
 
 def add_reverse_edges(
@@ -105,28 +98,30 @@ def add_reverse_edges(
 
     With `copy_edata`, the field `EID` holds the id of each edge's original.
     """
-    check_graph(g, "add_reverse_edges")
+    parts = parts_of(g, "add_reverse_edges")
     copy_edata = as_flag(copy_edata, "copy_edata")
     ignore_bipartite = as_flag(ignore_bipartite, "ignore_bipartite")
     exclude_self = as_flag(exclude_self, "exclude_self")
     changes: dict[RelationKey, Change] = {}
     for key in g.canonical_etypes:
         kept = ignore_bipartite and key[0] != key[2]
-        relation = g._relation(key) if kept else _within_one_type(g, key, "add_reverse_edges")
+        relation = (
+            parts.relations[key] if kept else _within_one_type(parts, key, "add_reverse_edges")
+        )
         pairs, ids = relation.block.edge_index, torch.arange(relation.edge.count, device=g.device)
         mirrored = ids[:0] if kept else ids[pairs[0] != pairs[1]] if exclude_self else ids
         originals = torch.cat([ids, mirrored])
         fields = {**relation.edge.select(originals), EID: originals} if copy_edata else {}
         changes[key] = torch.cat([pairs, pairs[:, mirrored].flip(0)], 1), fields
-    return _changed(g, changes, as_flag(copy_ndata, "copy_ndata"), copy_edata)
+    return _changed(parts, changes, as_flag(copy_ndata, "copy_ndata"), copy_edata)
 
 
 def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: None = None) -> DGLGraph:
     """One edge each way between linked nodes, in order of source and destination."""
-    check_graph(g, "to_bidirected")
+    parts = parts_of(g, "to_bidirected")
     changes: dict[RelationKey, Change] = {}
     for key in g.canonical_etypes:
-        _within_one_type(g, key, "to_bidirected")
-        pairs = C.both_ways(*_in_engine(g, key))
+        _within_one_type(parts, key, "to_bidirected")
+        pairs = C.both_ways(*_in_engine(parts, key))
         changes[key] = pairs.unflatten(0, (2, len(pairs) // 2)), {}
-    return _changed(g, changes, as_flag(copy_ndata, "copy_ndata"), edata=False)
+    return _changed(parts, changes, as_flag(copy_ndata, "copy_ndata"), edata=False)

@@ -8,17 +8,17 @@ import itertools
 from collections.abc import Callable
 
 from khop.dgl._errors import absent_from
-from khop.dgl._messages import Message, Operand, Reducer
+from khop.dgl._messages import Message, Reducer
 
 _PLACES = {"u": "src", "v": "dst", "e": "edge"}
 
 
 def copy_u(u: str, out: str) -> Message:
-    return Message(out, Operand("src", u))
+    return Message(("src",), (u,), out)
 
 
 def copy_e(e: str, out: str) -> Message:
-    return Message(out, Operand("edge", e))
+    return Message(("edge",), (e,), out)
 
 
 def sum(msg: str, out: str) -> Reducer:
@@ -39,8 +39,7 @@ def min(msg: str, out: str) -> Reducer:
 
 def _binary(left: str, op: str, right: str) -> Callable[[str, str, str], Message]:
     def message(lhs_field: str, rhs_field: str, out: str) -> Message:
-        ends = Operand(_PLACES[left], lhs_field), Operand(_PLACES[right], rhs_field)
-        return Message(out, *ends, op)
+        return Message((_PLACES[left], _PLACES[right]), (lhs_field, rhs_field), out, op)
 
     message.__name__ = message.__qualname__ = f"{left}_{op}_{right}"
     return message

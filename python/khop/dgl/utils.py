@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from khop.dgl._errors import absent_from
-from khop.dgl._graph import DGLGraph, check_graph
+from khop.dgl._graph import DGLGraph, parts_of
 
 __all__ = ["expand_as_pair"]
 __getattr__ = absent_from("dgl.utils")
@@ -12,12 +12,11 @@ __getattr__ = absent_from("dgl.utils")
 
 def expand_as_pair(input_: Any, g: DGLGraph | None = None) -> tuple[Any, Any]:
     """The sources' and the destinations' input. In a block, the second is a prefix of the first."""
-    if g is not None:
-        check_graph(g, "expand_as_pair")
+    is_block = g is not None and parts_of(g, "expand_as_pair").is_block
     if isinstance(input_, tuple):
         sources, destinations = input_
         return sources, destinations
-    if g is None or not g.is_block:
+    if g is None or not is_block:
         return input_, input_
     if isinstance(input_, Mapping):
         return input_, {t: rows[: g.num_dst_nodes(t)] for t, rows in input_.items()}

@@ -2,22 +2,30 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias, TypeVar, cast
 
 import torch
 
+from khop._base.arguments import ArrayLike
 from khop._data import Contents, Rows, Table
-from khop._graph import RelationKey
+from khop._graph import ByType, RelationKey, TypedBlock
 from khop._loader import Batch
 from khop._sampling import Sample, hops_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import NID, Frame
-from khop.dgl._graph import DGLGraph, assemble
+from khop.dgl._graph import DGLGraph, face_of
+from khop.dgl._parts import Parts
+
+T = TypeVar("T")
+# One value if the graph has one edge type, or a dict by edge types' names or triples. A union of
+# the two would not do as the key, since a dict's type must name its keys exactly.
+ByEdgeType: TypeAlias = T | Mapping[str, T] | Mapping[RelationKey, T]
+Sampled: TypeAlias = tuple[ByType[torch.Tensor], ByType[torch.Tensor], list[DGLGraph]]
 
 
-def by_node_type(g: DGLGraph, value: Any) -> Mapping[str, Any]:
+def by_node_type(g: Parts, value: ByEdgeType[ArrayLike]) -> Mapping[str, ArrayLike]:
     if isinstance(value, Mapping):
-        return value
+        return cast(Mapping[str, ArrayLike], value)
     if value is None:
         raise TypeError("the seeds must be node ids, not None")
     if len(g.ntypes) > 1:
@@ -25,61 +33,52 @@ def by_node_type(g: DGLGraph, value: Any) -> Mapping[str, Any]:
     return {g.ntypes[0]: value}
 
 
-def by_relation(g: DGLGraph, value: Any) -> dict[RelationKey, Any]:
+def by_relation(g: Parts, value: object) -> dict[RelationKey, Any]:
+    """An argument that is yet to be checked, by the relations that it names."""
     given = value if isinstance(value, Mapping) else {None: value}
-    return {g.to_canonical_etype(etype): item for etype, item in given.items()}
+    return {g.relation(etype).key: item for etype, item in given.items()}
 
 
-def subframe(
-    frame: Frame, ids: torch.Tensor, idtype: torch.dtype, placed: Mapping[str, Table] | None = None
-) -> Frame:
+def subframe(frame: Frame, ids: torch.Tensor, placed: Mapping[str, Table] | None = None) -> Frame:
     """The rows `ids`, with those as a field. A column that the loader placed is read from there."""
     part = frame.select(ids)
     for name, table in (placed or {}).items():
         part.fields[name] = functools.cache(functools.partial(table.gather, ids))
-    part.fields[NID] = functools.cache(functools.partial(ids.to, idtype))
+    part.fields[NID] = functools.cache(functools.partial(ids.to, frame.idtype))
     return part
 
 
-def blocks_of(g: DGLGraph, drawn: Sample, loaded: Contents | None = None) -> list[DGLGraph]:
-    schema = hops_of(drawn).schema
-    node_tables = edge_tables = None
-    if loaded is not None:
-        node_tables = schema.types.pack(loaded.nodes)
-        edge_tables = schema.relations.pack(loaded.edges)
+def blocks_of(g: Parts, drawn: Sample, loaded: Contents | None = None) -> list[DGLGraph]:
+    hops = hops_of(drawn)
 
     def nodes(counts: Mapping[str, int]) -> dict[str, Frame]:
         return {
-            t: subframe(
-                g._nodes[t], drawn.n_id[t][:count], g.idtype, node_tables and node_tables[t]
-            )
-            for t, count in counts.items()
+            t: subframe(g.nodes[t], hops.node_ids[i][:count], loaded and loaded.nodes[i])
+            for i, (t, count) in enumerate(counts.items())
         }
 
     blocks = []
-    for layer in drawn.blocks:
+    for layer in cast(list[TypedBlock], hops.blocks):
         edges = {
-            key: subframe(
-                g._relations[key].edge, b.e_id, g.idtype, edge_tables and edge_tables[key]
-            )
-            for key, b in layer.items()
+            key: subframe(g.edges[key], block.e_id, loaded and loaded.edges[r])
+            for r, (key, block) in enumerate(layer.items())
         }
-        sides = nodes(layer.num_src_nodes), nodes(layer.num_dst_nodes)
-        blocks.append(assemble(layer, *sides, edges, g.idtype))
+        blocks.append(Parts(layer, nodes(layer.num_src_nodes), edges, nodes(layer.num_dst_nodes)))
     if isinstance(drawn, Batch):
-        for t, fields in zip(schema.types.keys, drawn.nodes.groups, strict=True):
-            ready = {name: rows for name, rows in fields.items() if not isinstance(rows, Rows)}
-            blocks[0]._sources[t].fields.update(ready)
-    return blocks
+        for frame, fields in zip(blocks[0].sources.values(), drawn.nodes.groups, strict=True):
+            frame.fields.update(
+                {n: rows for n, rows in fields.items() if not isinstance(rows, Rows)}
+            )
+    return [face_of(block) for block in blocks]
 
 
-def input_nodes(blocks: list[DGLGraph]) -> Any:
-    return blocks[0].srcdata[NID]
-
-
-def as_given(blocks: list[DGLGraph], seeds: Any) -> Any:
-    """A batch's seeds, as a dict if they were given as one."""
-    frames = blocks[-1]._destinations
+def node_batch(blocks: list[DGLGraph], seeds: object) -> Sampled:
+    """The input nodes, the seeds (as a dict if they were given as one) and the blocks."""
+    inputs, last = blocks[0].srcdata[NID], blocks[-1]
     if isinstance(seeds, Mapping):
-        return {t: frames[t][NID] for t in seeds if frames[t].count}
-    return blocks[-1].dstdata[NID]
+        return (
+            inputs,
+            {t: last.dstnodes[t].data[NID] for t in seeds if last.num_dst_nodes(t)},
+            blocks,
+        )
+    return inputs, last.dstdata[NID], blocks

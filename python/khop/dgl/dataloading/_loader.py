@@ -1,29 +1,39 @@
 """DGL's `DataLoader` over khop's node and link loaders."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
-from khop._base import devices
-from khop._base.arguments import as_flag, as_int
+from khop._base.arguments import ArrayLike, as_flag, as_int
+from khop._base.devices import Device, usable_device
 from khop._base.engine import CPU
 from khop._data import Contents, Dataset, contents_of
-from khop._graph import Graph, structure_of
-from khop._loader import WORKER_ARGUMENTS, Loader, NodePlan, Plan, Recipe, source_for
+from khop._graph import Key, structure_of
+from khop._loader import WORKER_ARGUMENTS, Batch, Loader, NodePlan, Plan, Recipe, source_for
 from khop._sampling import NeighbourSampler, Options, node_seeds
 from khop.dgl._errors import DGLError, absent, not_offered
-from khop.dgl._frame import Frame
-from khop.dgl._graph import DGLGraph, check_graph
+from khop.dgl._frame import NID, Frame
+from khop.dgl._functions import Fields
+from khop.dgl._graph import DGLGraph, parts_of
 from khop.dgl.dataloading import _edges
-from khop.dgl.dataloading._blocks import as_given, blocks_of, by_node_type, by_relation, input_nodes
+from khop.dgl.dataloading._blocks import (
+    ByEdgeType,
+    blocks_of,
+    by_node_type,
+    by_relation,
+    node_batch,
+)
 from khop.dgl.dataloading._samplers import (
     EdgePredictionSampler,
+    Kept,
     NeighborSampler,
     checked_sampler,
-    identity,
+    fanouts_for,
+    graph_for,
     next_random_seed,
 )
 
@@ -31,11 +41,8 @@ from khop.dgl.dataloading._samplers import (
 class _Reloadable(Loader):
     def reload(self, data: Dataset) -> None:
         """Goes on with the same edges, under other weights or columns."""
-        self._source = source_for(dataclasses.replace(self._source.recipe, data=data))
-
-    @property
-    def contents(self) -> Contents:
-        return contents_of(self._source.data)
+        if data is not self._source.recipe.data:
+            self._source = source_for(dataclasses.replace(self._source.recipe, data=data))
 
 
 class DataLoader:
@@ -63,9 +70,9 @@ class DataLoader:
     def __init__(
         self,
         graph: DGLGraph,
-        indices: Any,
+        indices: ByEdgeType[ArrayLike],
         graph_sampler: NeighborSampler | EdgePredictionSampler,
-        device: Any = None,
+        device: Device | None = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
         batch_size: int = 1,
@@ -75,16 +82,16 @@ class DataLoader:
         use_alternate_streams: bool | None = None,
         pin_prefetcher: bool | None = None,
         use_uva: bool = False,
-        gpu_cache: Any = None,
-        **kwargs: Any,
+        gpu_cache: object = None,
+        **kwargs: object,
     ) -> None:
-        check_graph(graph, "DataLoader")
+        g = parts_of(graph, "DataLoader")
         for name in kwargs.keys() - WORKER_ARGUMENTS:
             raise not_offered(f"DataLoader's argument {name!r}")
         links = graph_sampler if isinstance(graph_sampler, EdgePredictionSampler) else None
         self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
-        self._sampler = checked_sampler(links.sampler if links else graph_sampler)
-        self.device = devices.usable_device(_device_of(indices) if device is None else device)
+        self._sampler = sampler = checked_sampler(links.sampler if links else graph_sampler)
+        self.device = usable_device(_device_of(indices) if device is None else device)
         self.batch_size, self.use_uva = batch_size, as_flag(use_uva, "use_uva")
         if self.use_uva and (self.device.type, graph.device.type) != ("cuda", "cpu"):
             raise DGLError(
@@ -92,96 +99,75 @@ class DataLoader:
                 f"{graph.device} and the device is {self.device}"
             )
         random_seed = next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
-        self._source: tuple[Graph, list[torch.Tensor], Any] | None = None
-        data, self._seed_edges, self._negatives = self._changed_data(), None, None
-        assert data is not None
-        whole, where = (
-            structure_of(data.graph),
-            graph.device if graph.device != CPU else self.device,
-        )
-        options = Options(**self._sampler._options()).native(
-            whole, self._sampler._hops(graph), False
-        )
+        self._data, self._links = Kept[Dataset](), links
+        data, where = self._dataset(), graph.device if graph.device != CPU else self.device
+        whole = structure_of(data.graph)
+        asked = Options(resample=True, replace=sampler.replace, weighted=sampler.prob is not None)
+        options = asked.native(whole, fanouts_for(sampler, g), False)
         plan: Plan
         if links is None:
-            plan = NodePlan(whole, node_seeds(whole, by_node_type(graph, indices), None))
+            plan = NodePlan(whole, node_seeds(whole, by_node_type(g, indices), None))
         else:
-            seeds = _edges.seed_edges(graph, indices)
-            targets = {
-                key: (
-                    graph._relations[key].block.edge_index.cpu()[:, ids].contiguous(),
-                    _edges.hidden_with(graph, links, key, ids),
-                )
-                for key, ids in seeds.items()
-            }
-            self._negatives = None if links.negative_sampler is None else links.negative_sampler.k
-            plan = _edges.edge_plan(data, targets, self._negatives or 0)
+            seeds = _edges.seed_edges(g, indices)
+            plan = _edges.edge_plan(g, data, links, seeds)
             self._seed_edges = {key: ids.to(where) for key, ids in seeds.items()}
-        fetch = _names(self._sampler.prefetch_node_feats)
+        names = sampler.prefetch_node_feats
+        fetch = itertools.chain(*names.values()) if isinstance(names, Mapping) else names
         recipe = Recipe.checked(data, plan, NeighbourSampler(options), batch_size, where, fetch)
-        self._loader = _Reloadable(
-            recipe, shuffle, drop_last, random_seed, as_flag(use_ddp, "use_ddp")
-        )
+        use_ddp = as_flag(use_ddp, "use_ddp")
+        self._loader = _Reloadable(recipe, shuffle, drop_last, random_seed, use_ddp)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise absent(f"DataLoader.{name}")
 
-    def _changed_data(self) -> Dataset | None:
-        """The graph with its prefetched fields, unless the loader already reads just those."""
-        g, sampler = self.graph, self._sampler
-        whole = sampler._graph_of(g)
-        nodes = _named_fields(g._nodes, sampler.prefetch_node_feats)
-        for t, fields in _named_fields(g._nodes, sampler.prefetch_labels).items():
+    def _dataset(self) -> Dataset:
+        """The graph with its prefetched fields: the same object until they change."""
+        g, sampler = parts_of(self.graph, "DataLoader"), self._sampler
+        whole = graph_for(sampler, g)
+        nodes = _named_fields(g.nodes, sampler.prefetch_node_feats)
+        for t, fields in _named_fields(g.nodes, sampler.prefetch_labels).items():
             nodes[t] |= fields
         names = sampler.prefetch_edge_feats
         edges = _named_fields(
-            {key: relation.edge for key, relation in g._relations.items()},
-            by_relation(g, names) if isinstance(names, Mapping) else names,
+            g.edges, by_relation(g, names) if isinstance(names, Mapping) else names
         )
         tensors = [t for fields in (*nodes.values(), *edges.values()) for t in fields.values()]
-        known = self._source
-        if known is not None and known[0] is whole and known[2] == identity(tensors):
-            return None
-        self._source = whole, tensors, identity(tensors)
-        return Dataset(whole.pin() if self.use_uva else whole, nodes, edges)
+        return self._data.get(
+            whole, tensors, lambda: Dataset(whole.pin() if self.use_uva else whole, nodes, edges)
+        )
 
     def __len__(self) -> int:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        if (data := self._changed_data()) is not None:
-            self._loader.reload(data)
-        return map(partial(self._as_tuple, self._loader.contents), self._loader)
+        self._loader.reload(data := self._dataset())
+        return map(partial(self._as_tuple, contents_of(data)), self._loader)
 
-    def _as_tuple(self, loaded: Contents, batch: Any) -> tuple[Any, ...]:
-        blocks = [block.to(self.device) for block in blocks_of(self.graph, batch, loaded)]
-        if self._seed_edges is None:
-            return input_nodes(blocks), as_given(blocks, self.indices), blocks
-        graphs = _edges.pair_graphs(self.graph, batch, self._seed_edges, self._negatives)
-        return input_nodes(blocks), *(graph.to(self.device) for graph in graphs), blocks
+    def _as_tuple(self, loaded: Contents, batch: Batch) -> tuple[object, ...]:
+        g = parts_of(self.graph, "DataLoader")
+        blocks = [block.to(self.device) for block in blocks_of(g, batch, loaded)]
+        if self._links is None:
+            return node_batch(blocks, self.indices)
+        graphs = _edges.pair_graphs(g, batch, self._links, self._seed_edges)
+        return blocks[0].srcdata[NID], *(graph.to(self.device) for graph in graphs), blocks
 
 
-def _device_of(indices: Any) -> Any:
+def _device_of(indices: object) -> Device:
     given = indices.values() if isinstance(indices, Mapping) else [indices]
     return next((ids.device for ids in given if isinstance(ids, torch.Tensor)), "cpu")
 
 
-def _names(given: Any) -> list[str]:
-    return [n for names in given.values() for n in names] if isinstance(given, Mapping) else given
-
-
-def _named_fields(frames: Mapping[Any, Frame], names: Any) -> dict[Any, dict[str, torch.Tensor]]:
+def _named_fields(
+    frames: Mapping[Key, Frame], names: list[str] | Mapping[Any, list[str]]
+) -> dict[Key, Fields]:
     """A list names fields of whichever types have them; a dict, fields that must be there."""
-    if isinstance(names, Mapping):
-        for key in names.keys() - frames.keys():
-            raise DGLError(f"fields of {key!r} are to be prefetched, but there is no such type")
-        for key, frame in frames.items():
-            for name in set(names.get(key, ())) - set(frame):
-                raise DGLError(
-                    f"the field {name!r} is to be prefetched, but {frame.owner} has none"
-                )
-        return {key: {n: f.operand(n) for n in names.get(key, ())} for key, f in frames.items()}
-    for name in names:
-        if not any(name in frame for frame in frames.values()):
+    if not isinstance(names, Mapping):
+        for name in set(names).difference(*frames.values()):
             raise DGLError(f"the field {name!r} is to be prefetched, but the graph has none")
-    return {key: {n: f.operand(n) for n in names if n in f} for key, f in frames.items()}
+        return {key: {n: f.operand(n) for n in names if n in f} for key, f in frames.items()}
+    for key in names.keys() - frames.keys():
+        raise DGLError(f"fields of {key!r} are to be prefetched, but there is no such type")
+    for key, frame in frames.items():
+        for name in set(names.get(key, ())) - set(frame):
+            raise DGLError(f"the field {name!r} is to be prefetched, but {frame.owner} has none")
+    return {key: {n: f.operand(n) for n in names.get(key, ())} for key, f in frames.items()}

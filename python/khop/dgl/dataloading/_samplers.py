@@ -1,13 +1,14 @@
 """Samplers: what a program asks for, and the same in the terms of khop's sampler."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeAlias
 
 import torch
 
 from khop._base.arguments import (
     INT64_MAX,
+    ArrayLike,
     as_choice,
     as_flag,
     as_int,
@@ -16,13 +17,23 @@ from khop._base.arguments import (
     as_random_seed,
     as_text,
 )
-from khop._graph import Graph, RelationKey
+from khop._graph import ByType, Graph, RelationKey
 from khop._sampling import sample
 from khop.dgl._errors import DGLError, not_offered
-from khop.dgl._graph import DGLGraph, check_graph
-from khop.dgl.dataloading._blocks import as_given, blocks_of, by_node_type, by_relation, input_nodes
+from khop.dgl._graph import DGLGraph, parts_of
+from khop.dgl._parts import EdgeType, Parts
+from khop.dgl.dataloading._blocks import (
+    ByEdgeType,
+    Sampled,
+    T,
+    blocks_of,
+    by_node_type,
+    by_relation,
+    node_batch,
+)
 from khop.dgl.dataloading.negative_sampler import PerSourceUniform
 
+FieldNames: TypeAlias = ByEdgeType[Iterable[str]] | None
 _generator: torch.Generator | None = None
 
 
@@ -38,12 +49,25 @@ def next_random_seed() -> int:
     return int(torch.randint(INT64_MAX, (), generator=_generator, device="cpu"))
 
 
-def identity(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """Changes when one is replaced or written to, provided that the old ones are kept alive."""
-    return [(id(tensor), 0 if tensor.is_inference() else tensor._version) for tensor in tensors]
+class Kept(Generic[T]):
+    """What was last made of a graph and some tensors, until one is replaced or written to."""
+
+    # It holds the graph and the tensors, so that nothing else can take their ids.
+    _last: tuple[object, object, T] | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Kept, ()
+
+    def get(self, graph: Graph, tensors: list[torch.Tensor], make: Callable[[], T]) -> T:
+        # torch has no public count of the writes to a tensor.
+        writes = [0 if t.is_inference() else t._version for t in tensors]  # noqa: SLF001
+        identity = id(graph), [*map(id, tensors)], writes
+        if self._last is None or self._last[0] != identity:
+            self._last = identity, (graph, tensors), make()
+        return self._last[2]
 
 
-def _field_names(given: Any, name: str) -> Any:
+def _field_names(given: FieldNames, name: str) -> list[str] | dict[EdgeType, list[str]]:
     if isinstance(given, Mapping):
         return {key: as_names(names, name) for key, names in given.items()}
     return [] if given is None else as_names(given, name)
@@ -68,14 +92,14 @@ class NeighborSampler:
 
     def __init__(
         self,
-        fanouts: Sequence[Any],
+        fanouts: Sequence[ByEdgeType[int]],
         edge_dir: str = "in",
         prob: str | None = None,
         mask: str | None = None,
         replace: bool = False,
-        prefetch_node_feats: Any = None,
-        prefetch_labels: Any = None,
-        prefetch_edge_feats: Any = None,
+        prefetch_node_feats: FieldNames = None,
+        prefetch_labels: FieldNames = None,
+        prefetch_edge_feats: FieldNames = None,
         output_device: None = None,
         fused: bool = True,
     ) -> None:
@@ -85,10 +109,8 @@ class NeighborSampler:
             raise not_offered("output_device (give the loader a device)")
         if prob is not None and mask is not None:
             raise DGLError("give prob or mask, not both; multiply them into one field")
-        self.fanouts, field = (
-            as_list(fanouts, "fanouts", "one fan-out per layer"),
-            mask if prob is None else prob,
-        )
+        self.fanouts = as_list(fanouts, "fanouts", "one fan-out per layer")
+        field = mask if prob is None else prob
         self.prob = None if field is None else as_text(field, "prob or mask")
         if not self.fanouts:
             raise DGLError("fanouts needs at least one layer")
@@ -96,65 +118,60 @@ class NeighborSampler:
         self.prefetch_node_feats = _field_names(prefetch_node_feats, "prefetch_node_feats")
         self.prefetch_labels = _field_names(prefetch_labels, "prefetch_labels")
         self.prefetch_edge_feats = _field_names(prefetch_edge_feats, "prefetch_edge_feats")
-        self._weighted: tuple[Any, list[torch.Tensor], Graph, Graph] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_weighted": None}
-
-    def _hops(self, g: DGLGraph) -> dict[RelationKey, list[Any]]:
-        hops: dict[RelationKey, list[Any]] = {key: [] for key in g.canonical_etypes}
-        for layer in reversed(self.fanouts):
-            each = (
-                by_relation(g, layer) if isinstance(layer, Mapping) else dict.fromkeys(hops, layer)
-            )
-            for key in hops.keys() - each.keys():
-                raise DGLError(f"fanouts has no entry for {key}; give 0 to skip an edge type")
-            for key, fanout in each.items():
-                hops[key].append(fanout)
-        return hops
-
-    def _options(self) -> dict[str, Any]:
-        return {"resample": True, "replace": self.replace, "weighted": self.prob is not None}
-
-    def _graph_of(self, g: DGLGraph) -> Graph:
-        """khop keeps weights in the graph, so `prob` needs a copy, kept until they change."""
-        whole = g._whole("a sampler")
-        if self.prob is None:
-            return whole
-        weights = {key: r.edge[self.prob] for key, r in g._relations.items() if self.prob in r.edge}
-        if not weights:
-            raise DGLError(f"prob is {self.prob!r}, but the graph has no such edge field")
-        tensors, known = list(weights.values()), self._weighted
-        if known is None or known[0] != identity(tensors) or known[2] is not whole:
-            pairs = {key: relation.block.edge_index for key, relation in g._relations.items()}
-            flat = {
-                key: values.squeeze(1) if values.dim() > 1 else values
-                for key, values in weights.items()
-            }
-            weighted = Graph.from_edges(pairs, whole.num_nodes, weight=flat).to(g.device)
-            self._weighted = known = identity(tensors), tensors, whole, weighted
-        return known[3]
+        self._weighted = Kept[Graph]()
 
     def sample_blocks(
-        self, g: DGLGraph, seed_nodes: Any, exclude_eids: Any = None
-    ) -> tuple[Any, Any, list[DGLGraph]]:
+        self,
+        g: DGLGraph,
+        seed_nodes: ByType[ArrayLike],
+        exclude_eids: ByEdgeType[ArrayLike] | None = None,
+    ) -> Sampled:
         """One batch: its input nodes, its seeds, and a block for each layer."""
-        check_graph(g, "sample")
+        parts = parts_of(g, "sample")
         drawn = sample(
-            self._graph_of(g),
-            by_node_type(g, seed_nodes),
-            self._hops(g),
+            graph_for(self, parts),
+            by_node_type(parts, seed_nodes),
+            fanouts_for(self, parts),
             random_seed=next_random_seed(),
-            exclude=None if exclude_eids is None else by_relation(g, exclude_eids),
-            **self._options(),
+            exclude=None if exclude_eids is None else by_relation(parts, exclude_eids),
+            resample=True,
+            replace=self.replace,
+            weighted=self.prob is not None,
         )
-        blocks = blocks_of(g, drawn)
-        return input_nodes(blocks), as_given(blocks, seed_nodes), blocks
+        return node_batch(blocks_of(parts, drawn), seed_nodes)
 
     def sample(
-        self, g: DGLGraph, seed_nodes: Any, exclude_eids: Any = None
-    ) -> tuple[Any, Any, list[DGLGraph]]:
+        self,
+        g: DGLGraph,
+        seed_nodes: ByType[ArrayLike],
+        exclude_eids: ByEdgeType[ArrayLike] | None = None,
+    ) -> Sampled:
         return self.sample_blocks(g, seed_nodes, exclude_eids)
+
+
+def fanouts_for(sampler: NeighborSampler, g: Parts) -> dict[RelationKey, list[int]]:
+    """By relation, the seeds' hop first."""
+    layers = [
+        by_relation(g, layer) if isinstance(layer, Mapping) else dict.fromkeys(g.relations, layer)
+        for layer in reversed(sampler.fanouts)
+    ]
+    for key in g.relations:
+        if any(key not in layer for layer in layers):
+            raise DGLError(f"fanouts has no entry for {key}; give 0 to skip an edge type")
+    return {key: [layer[key] for layer in layers] for key in g.relations}
+
+
+def graph_for(sampler: NeighborSampler, g: Parts) -> Graph:
+    """khop keeps weights in the graph, so `prob` needs a copy, kept until they change."""
+    whole, prob = g.whole("a sampler"), sampler.prob
+    if prob is None:
+        return whole
+    weights = {key: frame[prob] for key, frame in g.edges.items() if prob in frame}
+    if not weights:
+        raise DGLError(f"prob is {prob!r}, but the graph has no such edge field")
+    flat = {key: rows.squeeze(1) if rows.dim() > 1 else rows for key, rows in weights.items()}
+    kept = sampler._weighted  # noqa: SLF001 (the one way into a sampler)
+    return kept.get(whole, list(weights.values()), lambda: g.rebuilt(flat))
 
 
 class MultiLayerFullNeighborSampler(NeighborSampler):
@@ -164,7 +181,7 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
         super().__init__([-1] * as_int(num_layers, "num_layers", least=1), **kwargs)
 
 
-def checked_sampler(sampler: Any) -> NeighborSampler:
+def checked_sampler(sampler: object) -> NeighborSampler:
     """The engine makes the batches, so it would pass over a method of the program's own."""
     if not isinstance(sampler, NeighborSampler) or any(
         getattr(type(sampler), name) is not getattr(NeighborSampler, name)
@@ -178,18 +195,22 @@ def checked_sampler(sampler: Any) -> NeighborSampler:
 class EdgePredictionSampler:
     sampler: NeighborSampler
     exclude: str | None
-    reverse_eids: Any
-    reverse_etypes: Any
+    reverse_eids: object
+    reverse_etypes: object
     negative_sampler: PerSourceUniform | None
+
+    @property
+    def negatives(self) -> int:
+        return self.negative_sampler.k if self.negative_sampler else 0
 
 
 def as_edge_prediction_sampler(
     sampler: NeighborSampler,
     exclude: str | None = None,
-    reverse_eids: Any = None,
-    reverse_etypes: Mapping[Any, Any] | None = None,
+    reverse_eids: ByEdgeType[ArrayLike] | None = None,
+    reverse_etypes: ByEdgeType[EdgeType] | None = None,
     negative_sampler: PerSourceUniform | None = None,
-    prefetch_labels: Any = None,
+    prefetch_labels: FieldNames = None,
 ) -> EdgePredictionSampler:
     """Makes a loader take edge ids, and sample around their ends.
 

@@ -5,11 +5,10 @@ from typing import Any
 import torch
 
 from khop._base.arguments import as_flag, as_function, as_int, as_number
-from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl.nn import _layer
-from khop.dgl.nn._layer import Activation, NeedsInEdges
+from khop.dgl.nn._layer import Activation, Feat, NeedsInEdges
 from khop.nn._gat import attend, scores
 from khop.nn._layer import Channels, Inputs, as_channels, optional_bias
 from khop.nn._linear import add_bias
@@ -63,13 +62,12 @@ class GATConv(NeedsInEdges):
     def forward(
         self,
         graph: DGLGraph,
-        feat: Any,
+        feat: Feat,
         edge_weight: torch.Tensor | None = None,
         get_attention: bool = False,
     ) -> Any:
-        relation = _layer.relation_of(self, graph)
-        block, edges = relation.block, bipartite_of(relation.block).adjacency
-        self._check_degrees(block)
+        relation = self._relation_of(graph)
+        edges = relation.bipartite.adjacency
         sources, own = _layer.both_ends(relation, feat, self._widths, self.feat_drop)
         if sources.shape[1:-1] != own.shape[1:-1]:
             raise DGLError(f"feat has rows of {list(sources.shape[1:])} and {list(own.shape[1:])}")
@@ -86,7 +84,7 @@ class GATConv(NeedsInEdges):
                 raise DGLError(f"edge_weight has shape {list(scale.shape)} instead of [edges]")
             shares = shares * scale.view(len(scale), 1)
         if sources.dim() == 2:
-            out = attend(Inputs(block, sources, own), edges, shares, left.weight)
+            out = attend(Inputs(relation.bipartite, sources, own), edges, shares, left.weight)
         else:
             out = aggregate(edges, _layer.project(sources, left.weight).flatten(1), shares)
         out = out.view(-1, left.out_features)

@@ -1,15 +1,12 @@
 """DGL's GMMConv."""
 
-from typing import Any
-
 import torch
 
 from khop._base.arguments import as_choice, as_flag, as_int
-from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl.nn import _layer
-from khop.dgl.nn._layer import NeedsInEdges
+from khop.dgl.nn._layer import Feat, NeedsInEdges
 from khop.nn._gmm import mixture
 from khop.nn._layer import Channels, Inputs, as_channels, optional_bias
 from khop.ops import spmm
@@ -51,15 +48,12 @@ class GMMConv(NeedsInEdges):
         if self.bias is not None:
             torch.nn.init.zeros_(self.bias)
 
-    def forward(self, graph: DGLGraph, feat: Any, pseudo: torch.Tensor) -> torch.Tensor:
-        relation = _layer.relation_of(self, graph)
-        block, (kernels, dim) = relation.block, self.mu.shape
-        self._check_degrees(block)
+    def forward(self, graph: DGLGraph, feat: Feat, pseudo: torch.Tensor) -> torch.Tensor:
+        relation = self._relation_of(graph)
+        block, (kernels, dim) = relation.bipartite, self.mu.shape
         x = _layer.source_rows(relation, feat, self._widths[0])
-        if (
-            x.dim() != 2
-            or _layer.floats(relation.edge, "pseudo", pseudo).numel() != len(pseudo) * dim
-        ):
+        pseudo = _layer.floats(relation.edge, "pseudo", pseudo)
+        if x.dim() != 2 or pseudo.numel() != len(pseudo) * dim:
             raise DGLError(
                 f"GMMConv: feat has shape {list(x.shape)} and pseudo {list(pseudo.shape)}, "
                 f"instead of [n, {self._widths[0]}] and [edges, {dim}]"
@@ -68,12 +62,11 @@ class GMMConv(NeedsInEdges):
         weights = (-0.5 * distances.square().sum(2)).exp()
         if self._reduce == "max":
             rows = _layer.project(x, self.fc.weight).unflatten(1, (kernels, -1))
-            out = spmm(block, rows, "max", weights).sum(1)
+            out = spmm(relation.block, rows, "max", weights).sum(1)
         else:
             given, mean = Inputs(block, x, x), self._reduce == "mean"
-            out = mixture(given, bipartite_of(block).adjacency, weights, self.fc.weight, mean)
+            out = mixture(given, block.adjacency, weights, self.fc.weight, mean)
         if self.res_fc is not None:
-            out = out + _layer.through(
-                self.res_fc, _layer.both_ends(relation, feat, self._widths)[1]
-            )
+            own = _layer.both_ends(relation, feat, self._widths)[1]
+            out = out + _layer.through(self.res_fc, own)
         return out if self.bias is None else out + self.bias

@@ -1,16 +1,13 @@
 """DGL's GraphConv."""
 
-from typing import Any
-
 import torch
 
 from khop._base.arguments import as_choice, as_flag, as_function, as_int, is_dense
-from khop._graph import bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._graph import DGLGraph
 from khop.dgl._messages import at_one_rank
 from khop.dgl.nn import _layer
-from khop.dgl.nn._layer import Activation, NeedsInEdges
+from khop.dgl.nn._layer import Activation, Feat, NeedsInEdges
 from khop.nn._layer import optional_bias
 from khop.ops import sddmm
 from khop.ops._checks import check_floats
@@ -51,13 +48,12 @@ class GraphConv(NeedsInEdges):
     def forward(
         self,
         graph: DGLGraph,
-        feat: Any,
+        feat: Feat,
         weight: torch.Tensor | None = None,
         edge_weight: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        relation = _layer.relation_of(self, graph)
+        relation = self._relation_of(graph)
         block = relation.block
-        self._check_degrees(block)
         if weight is not None and self.weight is not None:
             raise DGLError("GraphConv has a weight and is given another; make it with weight=False")
         if weight is None:
@@ -69,13 +65,9 @@ class GraphConv(NeedsInEdges):
         x = _layer.source_rows(relation, feat, None if weight is None else len(weight))
         scale = _layer.optional_field(relation, "edge_weight", edge_weight)
         if powers := _POWERS[self._norm]:
-            left, right = (
-                degrees.clamp(min=1).to(sum_dtype(x.dtype)).pow(power)
-                for degrees, power in zip(
-                    (bipartite_of(block).out_degrees(), block.in_degrees()), powers, strict=True
-                )
-            )
-            norms = sddmm(block, left, right, "mul")
+            degrees = relation.bipartite.out_degrees(), block.in_degrees()
+            left, right = (counts.clamp(min=1).to(sum_dtype(x.dtype)) for counts in degrees)
+            norms = sddmm(block, left.pow(powers[0]), right.pow(powers[1]), "mul")
             scale = norms if scale is None else torch.mul(*at_one_rank(scale, norms))
         if weight is None:
             out = _layer.reduced(block, x, "sum", scale)

@@ -2,23 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from khop._base.arguments import as_flag, as_share
 from khop._base.rows import FLOATS
-from khop._graph import Block
+from khop._graph import Block, bipartite_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame
-from khop.dgl._graph import DGLGraph, check_graph
+from khop.dgl._graph import DGLGraph, parts_of
 from khop.dgl._messages import at_one_rank
-from khop.dgl._relation import Relation
+from khop.dgl._parts import Relation
 from khop.nn._layer import Inputs, check_parameters
 from khop.nn._linear import compute_dtype, linear
 from khop.ops import spmm
 
 Activation = Callable[[torch.Tensor], torch.Tensor] | None
+Feat = torch.Tensor | tuple[torch.Tensor, torch.Tensor]  # the sources' rows, or both ends'
 RELU_GAIN = math.sqrt(2)
 
 
@@ -28,38 +28,39 @@ class NeedsInEdges(torch.nn.Module):
     def set_allow_zero_in_degree(self, set_value: bool) -> None:
         self._allow_zero_in_degree = as_flag(set_value, "allow_zero_in_degree")
 
-    def _check_degrees(self, block: Block) -> None:
-        if not self._allow_zero_in_degree and not block.in_degrees().all():
+    def _relation_of(self, graph: DGLGraph) -> Relation:
+        relation = relation_of(self, graph)
+        if not self._allow_zero_in_degree and not relation.block.in_degrees().all():
             raise DGLError(
                 f"{type(self).__name__}: a node has no in-edges, so its output would ignore its "
                 "input; use dgl.add_self_loop, or pass allow_zero_in_degree=True"
             )
+        return relation
 
 
 def relation_of(layer: torch.nn.Module, graph: DGLGraph) -> Relation:
     name = type(layer).__name__
-    check_graph(graph, name)
-    if len(graph._relations) > 1:
+    relation, *others = parts_of(graph, name).relations.values()
+    if others:
         raise DGLError(f"{name} takes one edge type; index the graph, or use HeteroGraphConv")
-    relation = graph._relation()
-    check_parameters(layer, relation.block)
+    check_parameters(layer, relation.bipartite)
     return relation
 
 
-def source_rows(relation: Relation, feat: Any, width: int | None) -> torch.Tensor:
+def source_rows(relation: Relation, feat: Feat, width: int | None) -> torch.Tensor:
     if isinstance(feat, tuple) and len(feat) != 2:
         raise DGLError(f"feat is a tuple of {len(feat)}, instead of a tensor or a pair")
     return _checked(relation.src, feat[0] if isinstance(feat, tuple) else feat, width)
 
 
-def floats(frame: Frame, name: str, values: Any) -> torch.Tensor:
+def floats(frame: Frame, name: str, values: object) -> torch.Tensor:
     rows = frame.checked(name, values)
     if rows.dtype not in FLOATS:
         raise TypeError(f"{name} must be a floating-point tensor, not {rows.dtype}")
     return rows
 
 
-def _checked(frame: Frame, feat: Any, width: int | None) -> torch.Tensor:
+def _checked(frame: Frame, feat: object, width: int | None) -> torch.Tensor:
     rows = floats(frame, "feat", feat)
     if width is not None and (rows.dim() < 2 or rows.shape[-1] != width):
         raise DGLError(f"feat has shape {list(rows.shape)}, but the layer takes [n, {width}]")
@@ -68,7 +69,7 @@ def _checked(frame: Frame, feat: Any, width: int | None) -> torch.Tensor:
 
 def both_ends(
     relation: Relation,
-    feat: Any,
+    feat: Feat,
     widths: tuple[int, int],
     drop: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows,
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -96,7 +97,7 @@ def projected(
 ) -> torch.Tensor:
     """The projection of the neighbours' sum or mean, in whichever order is cheaper."""
     if scale is None or scale.dim() == 1 or scale.shape[-1] == 1:
-        first = Inputs(block, x.flatten(0, -2), x).projects_first(len(weight))
+        first = Inputs(bipartite_of(block), x.flatten(0, -2), x).projects_first(len(weight))
     else:  # a scale for each column does not commute with the projection, so DGL's rule decides
         first = x.shape[-1] > len(weight)
     if first:
@@ -104,7 +105,7 @@ def projected(
     return project(reduced(block, x, reduce, scale), weight)
 
 
-def optional_field(relation: Relation, name: str, values: Any) -> torch.Tensor | None:
+def optional_field(relation: Relation, name: str, values: object) -> torch.Tensor | None:
     """Edge weights, which may be counts or masks."""
     if values is None:
         return None
@@ -114,7 +115,7 @@ def optional_field(relation: Relation, name: str, values: Any) -> torch.Tensor |
     return weights if weights.is_floating_point() else weights.float()
 
 
-def dropout(share: Any, name: str) -> torch.nn.Dropout:
+def dropout(share: object, name: str) -> torch.nn.Dropout:
     return torch.nn.Dropout(as_share(share, name))
 
 

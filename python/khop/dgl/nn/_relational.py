@@ -1,21 +1,24 @@
 """DGL's layers for graphs with edge types."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar, cast
 
 import torch
 
 from khop._base.arguments import as_choice, as_flag, as_function, as_int, check_mapping
-from khop._graph import Adjacency, Bipartite, Block, bipartite_of, is_key
+from khop._graph import Bipartite, Block, Key, is_key
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import rows_of
-from khop.dgl._graph import DGLGraph, check_graph
+from khop.dgl._graph import DGLGraph, parts_of
 from khop.dgl.nn import _layer
 from khop.dgl.nn._layer import Activation
 from khop.dgl.utils import expand_as_pair
 from khop.nn._layer import check_module
 from khop.nn._linear import linear_by_head
 from khop.ops._relations import CROSS_REDUCERS, joined
+
+_ByType = Mapping[str, torch.Tensor]
+T = TypeVar("T")
 
 
 class _TypedLinear(torch.nn.Module):
@@ -32,9 +35,8 @@ class _TypedLinear(torch.nn.Module):
         stored = (bases if regularizer == "basis" else types, before, after)
         flat = (types, before * after // blocks)
         self.W = torch.nn.Parameter(torch.empty(flat if regularizer == "bdd" else stored))
-        self.coeff = (
-            torch.nn.Parameter(torch.empty(types, bases)) if regularizer == "basis" else None
-        )
+        mixes = regularizer == "basis"
+        self.coeff = torch.nn.Parameter(torch.empty(types, bases)) if mixes else None
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -71,9 +73,8 @@ class RelGraphConv(torch.nn.Module):
         self._width, self._kinds = in_feat, as_int(num_rels, "num_rels", least=1)
         if regularizer is not None:
             as_choice(regularizer, "regularizer", ("basis", "bdd"))
-        bases = (
-            as_int(num_bases, "num_bases", 1) if regularizer and num_bases is not None else num_rels
-        )
+        given = regularizer and num_bases is not None
+        bases = as_int(num_bases, "num_bases", 1) if given else num_rels
         self.linear_r = _TypedLinear(*shape, num_rels, regularizer, bases)
         bias, self_loop = as_flag(bias, "bias"), as_flag(self_loop, "self_loop")
         layer_norm = as_flag(layer_norm, "layer_norm")
@@ -95,35 +96,25 @@ class RelGraphConv(torch.nn.Module):
         presorted: bool = False,
     ) -> torch.Tensor:
         relation = _layer.relation_of(self, g)
-        x, edges = (
-            _layer.source_rows(relation, feat, self._width),
-            bipartite_of(relation.block).adjacency,
-        )
+        x, edges = _layer.source_rows(relation, feat, self._width), relation.bipartite.adjacency
         kinds = self._checked(relation.edge.checked("etypes", etypes))
-        kinds, order = (kinds if edges.edge_ids is None else kinds[edges.edge_ids]).sort(
-            stable=True
-        )
+        by_position = kinds if edges.edge_ids is None else kinds[edges.edge_ids]
+        kinds, order = by_position.sort(stable=True)
         sizes = kinds.bincount(minlength=self._kinds).tolist()
         messages = self.linear_r(rows_of(x, edges.indices[order].long()), sizes)
         # Each edge's source is now its own message.
-        rows = torch.empty_like(order).index_copy_(
-            0, order, torch.arange(len(order), device=x.device)
-        )
-        by_message = Block(
-            Bipartite(Adjacency(edges.indptr, rows, edges.edge_ids, len(rows)), False)
-        )
-        out = _layer.reduced(
-            by_message, messages, "sum", _layer.optional_field(relation, "norm", norm)
-        )
+        positions = torch.arange(len(order), device=x.device)
+        rows = torch.empty_like(order).index_copy_(0, order, positions)
+        by_message = Bipartite(edges._replace(indices=rows, num_sources=len(rows)), False)
+        scale = _layer.optional_field(relation, "norm", norm)
+        out = _layer.reduced(Block(by_message), messages, "sum", scale)
         out = out if self.layer_norm_weight is None else self.layer_norm_weight(out)
         out = out if self.h_bias is None else out + self.h_bias
         if self.loop_weight is not None:
             own = _layer.both_ends(relation, feat, (self._width, self._width))[1]
             out = out + _layer.project(own, self.loop_weight.t())
-        dropped: torch.Tensor = self.dropout(
-            out if self.activation is None else self.activation(out)
-        )
-        return dropped
+        out = out if self.activation is None else self.activation(out)
+        return cast(torch.Tensor, self.dropout(out))
 
     def _checked(self, etypes: torch.Tensor) -> torch.Tensor:
         if etypes.dim() != 1 or etypes.is_floating_point() or etypes.is_complex():
@@ -136,6 +127,11 @@ class RelGraphConv(torch.nn.Module):
         return etypes.long()
 
 
+class ModuleDict(torch.nn.ModuleDict):
+    def __setitem__(self, key: str, module: torch.nn.Module) -> None:
+        self._modules[key] = module  # torch's own refuses names such as "to"
+
+
 class HeteroGraphConv(torch.nn.Module):
     """Applies a module to each edge type, and joins the results by destination type.
 
@@ -146,60 +142,52 @@ class HeteroGraphConv(torch.nn.Module):
 
     def __init__(
         self,
-        mods: Mapping[Any, torch.nn.Module],
+        mods: Mapping[Key, torch.nn.Module],
         aggregate: str | Callable[[list[torch.Tensor], str], torch.Tensor] = "sum",
     ) -> None:
         super().__init__()
         check_mapping(mods, "mods", "edge type")
-        self.mods = torch.nn.ModuleDict()
+        self.mods = ModuleDict()
         for key, module in mods.items():
             check_module(module, "mods")
             if not is_key(key) or "." in str(key):
                 raise DGLError(f"mods has the key {key!r}, but takes edge types without a dot")
-            self.mods._modules[str(key)] = module  # plain assignment refuses names such as "to"
+            self.mods[str(key)] = module
             if callable(allow := getattr(module, "set_allow_zero_in_degree", None)):
                 allow(True)  # another edge type may reach the node
-        self._join = (
-            aggregate if callable(aggregate) else as_choice(aggregate, "aggregate", CROSS_REDUCERS)
-        )
+        if not callable(aggregate):
+            as_choice(aggregate, "aggregate", CROSS_REDUCERS)
+        self._join = aggregate
 
     def forward(
         self,
         g: DGLGraph,
-        inputs: Any,
-        mod_args: Mapping[str, Sequence[Any]] | None = None,
-        mod_kwargs: Mapping[str, Mapping[str, Any]] | None = None,
+        inputs: _ByType | tuple[_ByType, _ByType],
+        mod_args: Mapping[str, Sequence[object]] | None = None,
+        mod_kwargs: Mapping[str, Mapping[str, object]] | None = None,
     ) -> dict[str, torch.Tensor]:
         """`inputs` is a dict by node type, or a pair of them. An edge type without is left out."""
-        check_graph(g, "HeteroGraphConv")
+        parts = parts_of(g, "HeteroGraphConv")
         for given in inputs if type(inputs) is tuple else [inputs]:
             check_mapping(given, "HeteroGraphConv's inputs", "node type")
         sources, destinations = expand_as_pair(inputs, g)
-        results: dict[str, list[torch.Tensor]] = {t: [] for t in g.dsttypes}
-        for key in g.canonical_etypes:
+        results: dict[str, list[torch.Tensor]] = {t: [] for t in parts.destinations}
+        for key in parts.relations:
             source, name, destination = key
             if source not in sources or destination not in destinations:
                 continue
             known = str(key) if str(key) in self.mods else name
             if known not in self.mods:
                 raise DGLError(f"HeteroGraphConv has no module for the edge type {key}")
-            results[destination].append(
-                self.mods[known](
-                    g[key],
-                    (sources[source], destinations[destination]),
-                    *_for_type(mod_args, "mod_args", name, ()),
-                    **_for_type(mod_kwargs, "mod_kwargs", name, {}),
-                )
-            )
-        join = self._join
-        return {
-            t: join(parts, t) if callable(join) else joined(parts, join)
-            for t, parts in results.items()
-            if parts
-        }
+            pair = sources[source], destinations[destination]
+            args = _for_type(mod_args, "mod_args", name, ())
+            kwargs = _for_type(mod_kwargs, "mod_kwargs", name, {})
+            results[destination].append(self.mods[known](g[key], pair, *args, **kwargs))
+        join, found = self._join, [(t, rows) for t, rows in results.items() if rows]
+        return {t: join(rows, t) if callable(join) else joined(rows, join) for t, rows in found}
 
 
-def _for_type(given: Any, name: str, etype: str, default: Any) -> Any:
+def _for_type(given: Mapping[str, T] | None, name: str, etype: str, default: T) -> T:
     if given is None:
         return default
     check_mapping(given, name, "edge type")

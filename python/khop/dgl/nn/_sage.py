@@ -1,16 +1,14 @@
 """DGL's SAGEConv."""
 
-from typing import Any
-
 import torch
 
 from khop._base.arguments import as_choice, as_flag, as_function, as_int
-from khop.dgl import _functions
+from khop.dgl._functions import Fields, NodeBatch, by_degree
 from khop.dgl._graph import DGLGraph
 from khop.dgl._messages import at_one_rank, per_node
-from khop.dgl._relation import Relation
+from khop.dgl._parts import Relation
 from khop.dgl.nn import _layer
-from khop.dgl.nn._layer import Activation
+from khop.dgl.nn._layer import Activation, Feat
 from khop.nn._layer import Channels, Inputs, as_channels
 from khop.nn._sage import sage
 from khop.ops import sddmm
@@ -55,42 +53,39 @@ class SAGEConv(torch.nn.Module):
                 torch.nn.init.xavier_uniform_(getattr(self, name).weight, _layer.RELU_GAIN)
 
     def forward(
-        self, graph: DGLGraph, feat: Any, edge_weight: torch.Tensor | None = None
+        self, graph: DGLGraph, feat: Feat, edge_weight: torch.Tensor | None = None
     ) -> torch.Tensor:
         relation = _layer.relation_of(self, graph)
         sources, own = _layer.both_ends(relation, feat, self._widths, self.feat_drop)
         scale = _layer.optional_field(relation, "edge_weight", edge_weight)
         block, weight = relation.block, self.fc_neigh.weight
         if self._kind == "mean" and scale is None and sources.dim() == 2:
-            given, root = Inputs(block, sources, own), self.fc_self
+            given, root = Inputs(relation.bipartite, sources, own), self.fc_self
             out = sage(given, isinstance(feat, tuple), "mean", weight, root.weight, root.bias)
         elif self._kind == "gcn":
             out = _layer.projected(block, sources, "sum", scale, weight)
             out = (out + _layer.project(own, weight)) / per_node(block.in_degrees() + 1, out)
             out = out if self.bias is None else out + self.bias
         else:
-            out = _layer.through(self.fc_self, own) + self._from_neighbours(
-                relation, sources, scale
-            )
+            out = _layer.through(self.fc_self, own) + self._pooled(relation, sources, scale)
         out = out if self.activation is None else self.activation(out)
         return out if self.norm is None else self.norm(out)
 
-    def _from_neighbours(
+    def _pooled(
         self, relation: Relation, x: torch.Tensor, scale: torch.Tensor | None
     ) -> torch.Tensor:
         block, weight = relation.block, self.fc_neigh.weight
         if self._kind == "mean":
             return _layer.projected(block, x, "mean", scale, weight)
         if self._kind == "pool":
-            return _layer.project(
-                _layer.reduced(block, _layer.through(self.fc_pool, x).relu(), "max", scale), weight
-            )
+            rows = _layer.through(self.fc_pool, x).relu()
+            return _layer.project(_layer.reduced(block, rows, "max", scale), weight)
 
-        def last_state(nodes: Any) -> dict[str, torch.Tensor]:
+        def last_state(nodes: NodeBatch) -> Fields:
             return {"state": self.lstm(nodes.mailbox["row"])[1][0][0]}
 
         rows = sddmm(block, x)
         rows = rows if scale is None else torch.mul(*at_one_rank(rows, scale))
-        states = _functions.by_degree(last_state, relation, {"row": rows.to(weight.dtype)})
+        states = by_degree(last_state, relation, {"row": rows.to(weight.dtype)})
         none = x.new_zeros(block.num_dst_nodes, x.shape[1])
         return _layer.project(states.get("state", none), weight)
