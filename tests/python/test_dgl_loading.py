@@ -237,3 +237,29 @@ def links(ids, **options):
 def test_what_is_wrong_or_not_offered_says_so(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("prefetch", [[], ["feat"]])
+def test_a_programs_own_modules_and_functions_get_ordinary_tensors(prefetch):
+    g, seen = complete(3), []
+
+    def message(edges):
+        seen.extend([edges.src["feat"], edges.dst["feat"], edges.data["w"]])
+        return {"m": edges.src["feat"]}
+
+    def reduce(nodes):
+        seen.extend([nodes.data["feat"], nodes.mailbox["m"]])
+        return {"total": nodes.mailbox["m"].sum(1)}
+
+    class Own(torch.nn.Module):
+        def forward(self, block, pair):
+            seen.extend([*pair, *block.srcdata.values(), *block.edata.values()])
+            block.update_all(message, reduce)
+            return block.dstdata["total"]
+
+    *_, (block,) = next(
+        iter(DataLoader(g, [0], NeighborSampler([-1], prefetch_node_feats=prefetch)))
+    )
+    out = dgl.nn.HeteroGraphConv({"_E": Own()})(block, {"_N": block.srcdata["feat"]})
+    assert out["_N"].tolist() == [30]
+    assert {type(value) for value in seen} == {torch.Tensor}

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
@@ -14,6 +14,7 @@ from khop._data import table_of
 from khop._graph import Key, RelationKey, is_key
 from khop.dgl._errors import DGLError, not_offered
 
+V = TypeVar("V")
 NID = EID = "_ID"
 Stored = torch.Tensor | Callable[[], torch.Tensor]  # a function computes its field once
 
@@ -34,8 +35,16 @@ def as_idtype(value: object) -> torch.dtype:
     return value
 
 
-@dataclass(eq=False)
-class Frame(MutableMapping[str, torch.Tensor]):
+class _Fields(MutableMapping[str, V]):
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+@dataclass(eq=False, repr=False)
+class Frame(_Fields[torch.Tensor]):
     """Tensors by name, with `count` rows each, of the node type or the relation `key`."""
 
     key: str | RelationKey
@@ -71,12 +80,6 @@ class Frame(MutableMapping[str, torch.Tensor]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.fields)
-
-    def __len__(self) -> int:
-        return len(self.fields)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
     def checked(self, name: str, value: object) -> torch.Tensor:
         what = f"the field {as_text(name, 'the name of a field')!r} of {self.owner}"
@@ -126,7 +129,7 @@ def of_type(frames: Mapping[str, Frame], ntype: object) -> Frame:
     return frames[ntype]
 
 
-class TypedData(MutableMapping[str, dict[Key, torch.Tensor]]):
+class TypedData(_Fields[dict[Key, torch.Tensor]]):
     """`ndata` and its kin on a graph of many types: each field is a dict by type."""
 
     def __init__(self, frames: Mapping[Key, Frame], find: Callable[[object], Frame]) -> None:
@@ -151,12 +154,6 @@ class TypedData(MutableMapping[str, dict[Key, torch.Tensor]]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(name for frame in self._frames.values() for name in frame))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __repr__(self) -> str:
-        return repr(dict(self))
 
 
 class Space(NamedTuple):

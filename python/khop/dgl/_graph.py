@@ -19,16 +19,11 @@ from khop.dgl._functions import Fields, NodeFunction, apply_to
 from khop.dgl._messages import CrossReducer, MessageFunction, ReduceFunction
 from khop.dgl._parts import EdgeType, Parts
 
+_Ids = ArrayLike | int
+
 
 class DGLGraph:
     """Made by `graph`, `heterograph` or a `DataLoader`. Its edges never change."""
-
-    _parts: Parts
-    device: torch.device
-    idtype: torch.dtype
-    is_block: bool
-    is_unibipartite: bool
-    ntypes: list[str]
 
     def __init__(self, *arguments: object, **named: object) -> None:
         raise not_offered("calling DGLGraph (use dgl.graph or dgl.heterograph)")
@@ -36,12 +31,13 @@ class DGLGraph:
     def __getattr__(self, name: str) -> NoReturn:
         raise absent(f"DGLGraph.{name}")
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return face_of, (self._parts,)
+    def __getstate__(self) -> Parts:
+        return self._parts
 
-    @property
-    def is_homogeneous(self) -> bool:
-        return len(self.ntypes) == len(self._parts.relations) == 1
+    def __setstate__(self, parts: Parts) -> None:
+        self._parts, self.device, self.idtype = parts, parts.device, parts.idtype
+        self.ntypes, self.is_homogeneous = parts.ntypes, len(parts.ntypes) == len(parts.edges) == 1
+        self.is_block, self.is_unibipartite = parts.is_block, parts.is_unibipartite
 
     @property
     def srctypes(self) -> list[str]:
@@ -130,22 +126,19 @@ class DGLGraph:
         ends = tuple(pairs.to(self.idtype))
         return {"uv": ends, "eid": ids, "all": (*ends, ids)}[form]
 
-    def find_edges(
-        self, eid: ArrayLike | int, etype: EdgeType | None = None
-    ) -> tuple[torch.Tensor, ...]:
+    def find_edges(self, eid: _Ids, etype: EdgeType | None = None) -> tuple[torch.Tensor, ...]:
         """The sources and destinations of the edges with these ids."""
         relation = self._parts.relation(etype)
         rows = self._rows(eid, "find_edges", relation.edge, "edges")
         return tuple(relation.block.edge_index[:, rows].to(self.idtype))
 
-    def in_degrees(self, v: ArrayLike | int | None = None, etype: EdgeType | None = None) -> Any:
-        _, block, _, frame, _ = self._parts.relation(etype)
-        return self._degrees(block.in_degrees(), v, "in_degrees", frame, "destinations")
+    def in_degrees(self, v: _Ids | None = None, etype: EdgeType | None = None) -> Any:
+        one = self._parts.relation(etype)
+        return self._degrees(one.block.in_degrees(), v, "in_degrees", one.dst, "destinations")
 
-    def out_degrees(self, u: ArrayLike | int | None = None, etype: EdgeType | None = None) -> Any:
-        relation = self._parts.relation(etype)
-        degrees = relation.bipartite.out_degrees()
-        return self._degrees(degrees, u, "out_degrees", relation.src, "sources")
+    def out_degrees(self, u: _Ids | None = None, etype: EdgeType | None = None) -> Any:
+        one = self._parts.relation(etype)
+        return self._degrees(one.bipartite.out_degrees(), u, "out_degrees", one.src, "sources")
 
     def _degrees(
         self, degrees: torch.Tensor, ids: object, call: str, frame: Frame, of: str
@@ -282,8 +275,7 @@ class DGLGraph:
 
 def face_of(parts: Parts) -> DGLGraph:
     graph = object.__new__(DGLGraph)
-    shown = "device", "idtype", "is_block", "is_unibipartite", "ntypes"
-    vars(graph).update({name: getattr(parts, name) for name in shown}, _parts=parts)
+    graph.__setstate__(parts)
     return graph
 
 

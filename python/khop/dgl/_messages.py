@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from khop._base.arguments import as_choice, as_text
+from khop._base.arguments import as_choice
 from khop._graph import Block
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame
@@ -27,10 +27,6 @@ class Message:
     out: str
     op: str = "mul"
 
-    def __post_init__(self) -> None:
-        for name in (self.out, *self.fields):
-            as_text(name, "the name of a field")
-
     def reads(self, relation: Relation) -> list[tuple[Frame, str]]:
         return [(getattr(relation, at), f) for at, f in zip(self.places, self.fields, strict=True)]
 
@@ -43,10 +39,6 @@ class Reducer:
     name: str
     message: str
     out: str
-
-    def __post_init__(self) -> None:
-        for name in (self.message, self.out):
-            as_text(name, "the name of a field")
 
 
 MessageFunction = Message | Callable[[EdgeBatch], Mapping[str, torch.Tensor]]
@@ -103,10 +95,10 @@ def _reduced(relation: Relation, message: object, reducer: object) -> Fields:
 
 
 def node_fields(
-    relation: Relation, message: object, reduce: object, apply: object = None
+    relation: Relation, message: object, reducer: object, apply: object = None
 ) -> Fields:
     """What one relation's messages give its destinations; with `apply`, only what that returns."""
-    fields = _reduced(relation, message, reduce)
+    fields = _reduced(relation, message, reducer)
     return fields if apply is None else apply_to(relation.dst, apply, fields)
 
 

@@ -1,25 +1,18 @@
 """What a graph or block is inside the adapter: its edges, and the frames of its fields."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import torch
 
-from khop._graph import (
-    Bipartite,
-    Block,
-    Graph,
-    RelationKey,
-    TypedBlock,
-    bipartite_of,
-    is_key,
-    structure_of,
-)
+from khop._graph import Bipartite, Block, Graph, RelationKey, bipartite_of, is_key, structure_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame, of_type
 
 EdgeType: TypeAlias = RelationKey | str  # a relation, or only its name
-Links: TypeAlias = Graph | Mapping[RelationKey, Block]
+FrameMap: TypeAlias = Callable[[Frame], Frame]
+Blocks: TypeAlias = Mapping[RelationKey, Block]
+Links: TypeAlias = Graph | Blocks
 
 
 class Relation(NamedTuple):
@@ -51,12 +44,12 @@ class Parts:
     ) -> None:
         # What the sampler reads. A view or a batch's graph has none until `whole` is called.
         self._graph = links if isinstance(links, Graph) else None
-        blocks = cast(TypedBlock, structure_of(links).block) if isinstance(links, Graph) else links
-        self._blocks, self.edges, self.is_block = blocks, edges, destinations is not None
+        blocks = cast(Blocks, structure_of(links).block) if isinstance(links, Graph) else links
+        self._blocks, self._frames = blocks, (sources, edges, destinations)
+        self.edges, self.is_block = edges, destinations is not None
         self.ntypes = [*sources, *(destinations or ())]
-        self.nodes = {
-            t: sources[t] if t in sources else (destinations or {})[t] for t in self.ntypes
-        }
+        added = {t: frame for t, frame in (destinations or {}).items() if t not in sources}
+        self.nodes = {**sources, **added}
         first = self.nodes[self.ntypes[0]]
         self.device, self.idtype = first.device, first.idtype
         reached = {key[2] for key in blocks}
@@ -73,22 +66,14 @@ class Parts:
     @staticmethod
     def blank(graph: Graph, idtype: torch.dtype) -> "Parts":
         """A typed graph, without fields."""
-        whole = structure_of(graph)
+        whole, device = structure_of(graph), graph.device
         nodes = zip(whole.schema.types.keys, whole.node_counts, strict=True)
         edges = zip(whole.schema.relations.keys, whole.edge_counts, strict=True)
-        return Parts(
-            graph,
-            {t: Frame(t, count, graph.device, idtype) for t, count in nodes},
-            {key: Frame(key, count, graph.device, idtype) for key, count in edges},
-        )
+        sources = {t: Frame(t, count, device, idtype) for t, count in nodes}
+        return Parts(graph, sources, {key: Frame(key, n, device, idtype) for key, n in edges})
 
     def __reduce__(self) -> tuple[object, ...]:
-        frames = (
-            (self.sources, self.edges, self.destinations)
-            if self.is_block
-            else (self.nodes, self.edges)
-        )
-        return Parts, (self.links_on(self.device), *frames)
+        return Parts, (self.links_on(self.device), *self._frames)
 
     def links_on(self, device: torch.device) -> Links:
         """The edges there, without what a sample's blocks know of their graph."""
@@ -96,9 +81,7 @@ class Parts:
             return self._graph.to(device)
         return {key: Block(r.bipartite.to(device)) for key, r in self.relations.items()}
 
-    def copy(
-        self, change: Callable[[Frame], Frame] = Frame.copy, links: Links | None = None
-    ) -> "Parts":
+    def copy(self, change: FrameMap = Frame.copy, links: Links | None = None) -> "Parts":
         return Parts(
             links or self._graph or self._blocks,
             {t: change(f) for t, f in (self.sources if self.is_block else self.nodes).items()},
@@ -117,6 +100,20 @@ class Parts:
                 f"the edge type is {etype!r}, which could mean any of {keys}; give one of them"
             )
         return self.relations[keys[0]]
+
+    def by_relation(self, value: object) -> dict[RelationKey, Any]:
+        """An argument that is yet to be checked, by the relations that it names."""
+        given = value if isinstance(value, Mapping) else {None: value}
+        return {self.relation(etype).key: item for etype, item in given.items()}
+
+    def by_node_type(self, nodes: object) -> Mapping[str, Any]:
+        if isinstance(nodes, Mapping):
+            return nodes
+        if nodes is None:
+            raise TypeError("the seeds must be node ids, not None")
+        if len(types := self.ntypes) > 1:
+            raise DGLError(f"the graph has the node types {types}, so nodes must be a dict by type")
+        return {types[0]: nodes}
 
     def node_frame(self, ntype: object) -> Frame:
         if ntype is None and len(self.ntypes) > 1:

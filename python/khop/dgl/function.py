@@ -7,39 +7,45 @@ Besides those below there is `a_op_b(left_field, right_field, out)` for every tw
 import itertools
 from collections.abc import Callable
 
+from khop._base.arguments import as_text
 from khop.dgl._errors import absent_from
 from khop.dgl._messages import Message, Reducer
 
 _PLACES = {"u": "src", "v": "dst", "e": "edge"}
 
 
+def _field(name: object) -> str:
+    return as_text(name, "the name of a field")
+
+
 def copy_u(u: str, out: str) -> Message:
-    return Message(("src",), (u,), out)
+    return Message(("src",), (_field(u),), _field(out))
 
 
 def copy_e(e: str, out: str) -> Message:
-    return Message(("edge",), (e,), out)
+    return Message(("edge",), (_field(e),), _field(out))
 
 
 def sum(msg: str, out: str) -> Reducer:
-    return Reducer("sum", msg, out)
+    return Reducer("sum", _field(msg), _field(out))
 
 
 def mean(msg: str, out: str) -> Reducer:
-    return Reducer("mean", msg, out)
+    return Reducer("mean", _field(msg), _field(out))
 
 
 def max(msg: str, out: str) -> Reducer:
-    return Reducer("max", msg, out)
+    return Reducer("max", _field(msg), _field(out))
 
 
 def min(msg: str, out: str) -> Reducer:
-    return Reducer("min", msg, out)
+    return Reducer("min", _field(msg), _field(out))
 
 
 def _binary(left: str, op: str, right: str) -> Callable[[str, str, str], Message]:
     def message(lhs_field: str, rhs_field: str, out: str) -> Message:
-        return Message((_PLACES[left], _PLACES[right]), (lhs_field, rhs_field), out, op)
+        fields = _field(lhs_field), _field(rhs_field)
+        return Message((_PLACES[left], _PLACES[right]), fields, _field(out), op)
 
     message.__name__ = message.__qualname__ = f"{left}_{op}_{right}"
     return message

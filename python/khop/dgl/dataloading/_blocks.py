@@ -1,8 +1,8 @@
-"""khop's samples as DGL's blocks, and DGL's arguments by type."""
+"""khop's samples as DGL's blocks."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import TypeAlias, TypeVar, cast
 
 import torch
 
@@ -11,7 +11,6 @@ from khop._data import Contents, Rows, Table
 from khop._graph import ByType, RelationKey, TypedBlock
 from khop._loader import Batch
 from khop._sampling import Sample, hops_of
-from khop.dgl._errors import DGLError
 from khop.dgl._frame import NID, Frame
 from khop.dgl._graph import DGLGraph, face_of
 from khop.dgl._parts import Parts
@@ -20,23 +19,8 @@ T = TypeVar("T")
 # One value if the graph has one edge type, or a dict by edge types' names or triples. A union of
 # the two would not do as the key, since a dict's type must name its keys exactly.
 ByEdgeType: TypeAlias = T | Mapping[str, T] | Mapping[RelationKey, T]
+Ids: TypeAlias = ByEdgeType[ArrayLike]  # of edges, or of nodes by node type
 Sampled: TypeAlias = tuple[ByType[torch.Tensor], ByType[torch.Tensor], list[DGLGraph]]
-
-
-def by_node_type(g: Parts, value: ByEdgeType[ArrayLike]) -> Mapping[str, ArrayLike]:
-    if isinstance(value, Mapping):
-        return cast(Mapping[str, ArrayLike], value)
-    if value is None:
-        raise TypeError("the seeds must be node ids, not None")
-    if len(g.ntypes) > 1:
-        raise DGLError(f"the graph has the node types {g.ntypes}, so nodes must be a dict by type")
-    return {g.ntypes[0]: value}
-
-
-def by_relation(g: Parts, value: object) -> dict[RelationKey, Any]:
-    """An argument that is yet to be checked, by the relations that it names."""
-    given = value if isinstance(value, Mapping) else {None: value}
-    return {g.relation(etype).key: item for etype, item in given.items()}
 
 
 def subframe(frame: Frame, ids: torch.Tensor, placed: Mapping[str, Table] | None = None) -> Frame:
@@ -66,19 +50,13 @@ def blocks_of(g: Parts, drawn: Sample, loaded: Contents | None = None) -> list[D
         blocks.append(Parts(layer, nodes(layer.num_src_nodes), edges, nodes(layer.num_dst_nodes)))
     if isinstance(drawn, Batch):
         for frame, fields in zip(blocks[0].sources.values(), drawn.nodes.groups, strict=True):
-            frame.fields.update(
-                {n: rows for n, rows in fields.items() if not isinstance(rows, Rows)}
-            )
+            frame.fields |= {n: rows for n, rows in fields.items() if not isinstance(rows, Rows)}
     return [face_of(block) for block in blocks]
 
 
 def node_batch(blocks: list[DGLGraph], seeds: object) -> Sampled:
     """The input nodes, the seeds (as a dict if they were given as one) and the blocks."""
     inputs, last = blocks[0].srcdata[NID], blocks[-1]
-    if isinstance(seeds, Mapping):
-        return (
-            inputs,
-            {t: last.dstnodes[t].data[NID] for t in seeds if last.num_dst_nodes(t)},
-            blocks,
-        )
-    return inputs, last.dstdata[NID], blocks
+    if not isinstance(seeds, Mapping):
+        return inputs, last.dstdata[NID], blocks
+    return inputs, {t: last.dstnodes[t].data[NID] for t in seeds if last.num_dst_nodes(t)}, blocks

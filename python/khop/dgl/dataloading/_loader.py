@@ -8,34 +8,20 @@ from typing import Any, NoReturn
 
 import torch
 
-from khop._base.arguments import ArrayLike, as_flag, as_int
+from khop._base.arguments import as_flag, as_int
 from khop._base.devices import Device, usable_device
 from khop._base.engine import CPU
 from khop._data import Contents, Dataset, contents_of
 from khop._graph import Key, structure_of
 from khop._loader import WORKER_ARGUMENTS, Batch, Loader, NodePlan, Plan, Recipe, source_for
-from khop._sampling import NeighbourSampler, Options, node_seeds
+from khop._sampling import NeighbourSampler, node_seeds
 from khop.dgl._errors import DGLError, absent, not_offered
 from khop.dgl._frame import NID, Frame
 from khop.dgl._functions import Fields
 from khop.dgl._graph import DGLGraph, parts_of
-from khop.dgl.dataloading import _edges
-from khop.dgl.dataloading._blocks import (
-    ByEdgeType,
-    blocks_of,
-    by_node_type,
-    by_relation,
-    node_batch,
-)
-from khop.dgl.dataloading._samplers import (
-    EdgePredictionSampler,
-    Kept,
-    NeighborSampler,
-    checked_sampler,
-    fanouts_for,
-    graph_for,
-    next_random_seed,
-)
+from khop.dgl.dataloading import _edges, _samplers
+from khop.dgl.dataloading._blocks import Ids, blocks_of, node_batch
+from khop.dgl.dataloading._samplers import EdgePredictionSampler, Kept, NeighborSampler
 
 
 class _Reloadable(Loader):
@@ -70,7 +56,7 @@ class DataLoader:
     def __init__(
         self,
         graph: DGLGraph,
-        indices: ByEdgeType[ArrayLike],
+        indices: Ids,
         graph_sampler: NeighborSampler | EdgePredictionSampler,
         device: Device | None = None,
         use_ddp: bool = False,
@@ -90,7 +76,7 @@ class DataLoader:
             raise not_offered(f"DataLoader's argument {name!r}")
         links = graph_sampler if isinstance(graph_sampler, EdgePredictionSampler) else None
         self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
-        self._sampler = sampler = checked_sampler(links.sampler if links else graph_sampler)
+        self._sampler = _samplers.checked_sampler(links.sampler if links else graph_sampler)
         self.device = usable_device(_device_of(indices) if device is None else device)
         self.batch_size, self.use_uva = batch_size, as_flag(use_uva, "use_uva")
         if self.use_uva and (self.device.type, graph.device.type) != ("cuda", "cpu"):
@@ -98,22 +84,22 @@ class DataLoader:
                 f"use_uva needs the graph on the CPU and a GPU as the device, but the graph is on "
                 f"{graph.device} and the device is {self.device}"
             )
-        random_seed = next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
-        self._data, self._links = Kept[Dataset](), links
+        random_seed = _samplers.next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
+        self._data, self._seed_edges, self._negatives = Kept[Dataset](), None, None
         data, where = self._dataset(), graph.device if graph.device != CPU else self.device
-        whole = structure_of(data.graph)
-        asked = Options(resample=True, replace=sampler.replace, weighted=sampler.prob is not None)
-        options = asked.native(whole, fanouts_for(sampler, g), False)
+        whole, (fanouts, options) = structure_of(data.graph), _samplers.request_of(self._sampler, g)
+        draw = NeighbourSampler(options.native(whole, fanouts, False))
         plan: Plan
         if links is None:
-            plan = NodePlan(whole, node_seeds(whole, by_node_type(g, indices), None))
+            plan = NodePlan(whole, node_seeds(whole, g.by_node_type(indices), None))
         else:
             seeds = _edges.seed_edges(g, indices)
             plan = _edges.edge_plan(g, data, links, seeds)
             self._seed_edges = {key: ids.to(where) for key, ids in seeds.items()}
-        names = sampler.prefetch_node_feats
+            self._negatives = links.negative_sampler.k if links.negative_sampler else None
+        names = self._sampler.prefetch_node_feats
         fetch = itertools.chain(*names.values()) if isinstance(names, Mapping) else names
-        recipe = Recipe.checked(data, plan, NeighbourSampler(options), batch_size, where, fetch)
+        recipe = Recipe.checked(data, plan, draw, batch_size, where, fetch)
         use_ddp = as_flag(use_ddp, "use_ddp")
         self._loader = _Reloadable(recipe, shuffle, drop_last, random_seed, use_ddp)
 
@@ -123,18 +109,16 @@ class DataLoader:
     def _dataset(self) -> Dataset:
         """The graph with its prefetched fields: the same object until they change."""
         g, sampler = parts_of(self.graph, "DataLoader"), self._sampler
-        whole = graph_for(sampler, g)
+        whole = _samplers.graph_for(sampler, g)
         nodes = _named_fields(g.nodes, sampler.prefetch_node_feats)
         for t, fields in _named_fields(g.nodes, sampler.prefetch_labels).items():
             nodes[t] |= fields
         names = sampler.prefetch_edge_feats
-        edges = _named_fields(
-            g.edges, by_relation(g, names) if isinstance(names, Mapping) else names
-        )
+        named = g.by_relation(names) if isinstance(names, Mapping) else names
+        edges = _named_fields(g.edges, named)
         tensors = [t for fields in (*nodes.values(), *edges.values()) for t in fields.values()]
-        return self._data.get(
-            whole, tensors, lambda: Dataset(whole.pin() if self.use_uva else whole, nodes, edges)
-        )
+        graph = whole.pin() if self.use_uva else whole
+        return self._data.get(whole, tensors, lambda: Dataset(graph, nodes, edges))
 
     def __len__(self) -> int:
         return len(self._loader)
@@ -146,9 +130,9 @@ class DataLoader:
     def _as_tuple(self, loaded: Contents, batch: Batch) -> tuple[object, ...]:
         g = parts_of(self.graph, "DataLoader")
         blocks = [block.to(self.device) for block in blocks_of(g, batch, loaded)]
-        if self._links is None:
+        if self._seed_edges is None:
             return node_batch(blocks, self.indices)
-        graphs = _edges.pair_graphs(g, batch, self._links, self._seed_edges)
+        graphs = _edges.pair_graphs(g, batch, self._seed_edges, self._negatives)
         return blocks[0].srcdata[NID], *(graph.to(self.device) for graph in graphs), blocks
 
 

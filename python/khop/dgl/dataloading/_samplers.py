@@ -8,7 +8,6 @@ import torch
 
 from khop._base.arguments import (
     INT64_MAX,
-    ArrayLike,
     as_choice,
     as_flag,
     as_int,
@@ -17,20 +16,12 @@ from khop._base.arguments import (
     as_random_seed,
     as_text,
 )
-from khop._graph import ByType, Graph, RelationKey
-from khop._sampling import sample
+from khop._graph import Graph
+from khop._sampling import Fanouts, Options, sample
 from khop.dgl._errors import DGLError, not_offered
 from khop.dgl._graph import DGLGraph, parts_of
 from khop.dgl._parts import EdgeType, Parts
-from khop.dgl.dataloading._blocks import (
-    ByEdgeType,
-    Sampled,
-    T,
-    blocks_of,
-    by_node_type,
-    by_relation,
-    node_batch,
-)
+from khop.dgl.dataloading._blocks import ByEdgeType, Ids, Sampled, T, blocks_of, node_batch
 from khop.dgl.dataloading.negative_sampler import PerSourceUniform
 
 FieldNames: TypeAlias = ByEdgeType[Iterable[str]] | None
@@ -121,44 +112,31 @@ class NeighborSampler:
         self._weighted = Kept[Graph]()
 
     def sample_blocks(
-        self,
-        g: DGLGraph,
-        seed_nodes: ByType[ArrayLike],
-        exclude_eids: ByEdgeType[ArrayLike] | None = None,
+        self, g: DGLGraph, seed_nodes: Ids, exclude_eids: Ids | None = None
     ) -> Sampled:
         """One batch: its input nodes, its seeds, and a block for each layer."""
         parts = parts_of(g, "sample")
-        drawn = sample(
-            graph_for(self, parts),
-            by_node_type(parts, seed_nodes),
-            fanouts_for(self, parts),
-            random_seed=next_random_seed(),
-            exclude=None if exclude_eids is None else by_relation(parts, exclude_eids),
-            resample=True,
-            replace=self.replace,
-            weighted=self.prob is not None,
-        )
+        graph, seeds = graph_for(self, parts), parts.by_node_type(seed_nodes)
+        fanouts, options = request_of(self, parts, exclude_eids)
+        drawn = sample(graph, seeds, fanouts, random_seed=next_random_seed(), **vars(options))
         return node_batch(blocks_of(parts, drawn), seed_nodes)
 
-    def sample(
-        self,
-        g: DGLGraph,
-        seed_nodes: ByType[ArrayLike],
-        exclude_eids: ByEdgeType[ArrayLike] | None = None,
-    ) -> Sampled:
+    def sample(self, g: DGLGraph, seed_nodes: Ids, exclude_eids: Ids | None = None) -> Sampled:
         return self.sample_blocks(g, seed_nodes, exclude_eids)
 
 
-def fanouts_for(sampler: NeighborSampler, g: Parts) -> dict[RelationKey, list[int]]:
-    """By relation, the seeds' hop first."""
+def request_of(sampler: NeighborSampler, g: Parts, hide: object = None) -> tuple[Fanouts, Options]:
+    """What khop's sampler is asked. Its fan-outs go by relation, the seeds' hop first."""
     layers = [
-        by_relation(g, layer) if isinstance(layer, Mapping) else dict.fromkeys(g.relations, layer)
+        g.by_relation(layer) if isinstance(layer, Mapping) else dict.fromkeys(g.relations, layer)
         for layer in reversed(sampler.fanouts)
     ]
     for key in g.relations:
         if any(key not in layer for layer in layers):
             raise DGLError(f"fanouts has no entry for {key}; give 0 to skip an edge type")
-    return {key: [layer[key] for layer in layers] for key in g.relations}
+    hidden = None if hide is None else g.by_relation(hide)
+    options = Options(sampler.replace, sampler.prob is not None, resample=True, exclude=hidden)
+    return {key: [layer[key] for layer in layers] for key in g.relations}, options
 
 
 def graph_for(sampler: NeighborSampler, g: Parts) -> Graph:
@@ -183,12 +161,11 @@ class MultiLayerFullNeighborSampler(NeighborSampler):
 
 def checked_sampler(sampler: object) -> NeighborSampler:
     """The engine makes the batches, so it would pass over a method of the program's own."""
-    if not isinstance(sampler, NeighborSampler) or any(
-        getattr(type(sampler), name) is not getattr(NeighborSampler, name)
-        for name in ("sample", "sample_blocks")
-    ):
-        raise not_offered(f"samplers with code of their own, such as {type(sampler).__name__}")
-    return sampler
+    if isinstance(sampler, NeighborSampler):
+        kind, plain = type(sampler), NeighborSampler
+        if kind.sample is plain.sample and kind.sample_blocks is plain.sample_blocks:
+            return sampler
+    raise not_offered(f"samplers with code of their own, such as {type(sampler).__name__}")
 
 
 @dataclass(frozen=True)
@@ -199,15 +176,11 @@ class EdgePredictionSampler:
     reverse_etypes: object
     negative_sampler: PerSourceUniform | None
 
-    @property
-    def negatives(self) -> int:
-        return self.negative_sampler.k if self.negative_sampler else 0
-
 
 def as_edge_prediction_sampler(
     sampler: NeighborSampler,
     exclude: str | None = None,
-    reverse_eids: ByEdgeType[ArrayLike] | None = None,
+    reverse_eids: Ids | None = None,
     reverse_etypes: ByEdgeType[EdgeType] | None = None,
     negative_sampler: PerSourceUniform | None = None,
     prefetch_labels: FieldNames = None,
