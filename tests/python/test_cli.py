@@ -108,6 +108,7 @@ def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
 
 
 @pytest.mark.parametrize("model", ["gcn", "gat", "monet", "rgcn", "rgat"])
+@pytest.mark.slow
 def test_every_model_trains_and_predicts(model, device, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
     synthetic = importlib.import_module("synthetic")
@@ -122,6 +123,7 @@ def test_every_model_trains_and_predicts(model, device, tmp_path, monkeypatch, c
     )
 
 
+@pytest.mark.slow
 def test_facebook_pages_reach_93_percent(tmp_path):
     pages = public_data("facebook_pages")
     tables = ["--edges", pages / "edges.csv", "--nodes", pages / "nodes.csv"]
@@ -139,6 +141,7 @@ def test_facebook_pages_reach_93_percent(tmp_path):
     assert np.mean(right) >= 0.93
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_a_run_and_training_again_keeps_the_users_files(demo, tmp_path):
     losses = []
     for seed in (3, 3, 4):
@@ -266,6 +269,7 @@ def test_only_the_command_line_speaks_of_flags():
     assert found == []
 
 
+@pytest.mark.slow
 def test_warnings_speak_of_flags():
     script = (
         "import khop, khop.cli, warnings; "
@@ -313,6 +317,7 @@ def test_doctor_fails_when_a_result_is_wrong(monkeypatch, capsys):
     assert "cpu          FAILED" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_module_runs_doctor_without_pandas_and_loads_slow_modules_late():
     script = (
         "import runpy, sys; sys.modules.update(pandas=None, pyarrow=None); import khop; "

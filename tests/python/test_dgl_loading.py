@@ -163,6 +163,7 @@ def test_dgls_seed_fixes_the_draws_and_a_loader_pickles(monkeypatch):
     assert draws(loader(1)) == draws(pickle.loads(pickle.dumps(loader(1)))) != draws(loader(2))
 
 
+@pytest.mark.slow
 def test_ddp_ranks_split_the_seeds(tmp_path):
     result = run_python(f"""
         import os, torch, khop.dgl as dgl

@@ -27,6 +27,7 @@ class MoNet(torch.nn.Module):
         return h
 
 
+@pytest.mark.slow
 def test_monet_trains_on_cora(device):
     cora = np.load(public_data("cora.npz"))
     g = dgl.add_self_loop(dgl.remove_self_loop(dgl.graph(tuple(cora["edge_index"]))))

@@ -56,16 +56,19 @@ def run_ranks(count, check, folder, port, awaited):
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4])
+@pytest.mark.slow
 def test_partitions_give_the_bits_of_the_whole_dataset(ranks, tmp_path, port):
     run_ranks(ranks, "healthy", tmp_path, port, awaited=ranks)
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
+@pytest.mark.slow
 def test_a_lost_peer_gives_an_error_that_says_what_was_awaited(fault, tmp_path, port):
     run_ranks(2, fault, tmp_path, port, awaited=1)
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
+@pytest.mark.slow
 def test_the_ddp_example_learns(launcher, port):
     script = EXAMPLES / "ddp.py"
     command = (
@@ -83,6 +86,7 @@ def children_of(process):
     return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
 
 
+@pytest.mark.slow
 def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(
     tmp_path, monkeypatch, port
 ):
@@ -167,6 +171,7 @@ def next_epoch(loader, pipe):
     pipe.send([(fields(batch), batch.x.tolist(), batch.s.to_dense().tolist()) for batch in loader])
 
 
+@pytest.mark.slow
 def test_a_loader_crosses_spawn_and_goes_on_with_its_next_epoch():
     x = torch.rand(300, 2)
     data = khop.Dataset(random_graph(), {"x": khop.Features(x, "cpu", 80), "s": x.to_sparse_csr()})

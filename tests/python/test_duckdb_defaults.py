@@ -12,6 +12,7 @@ NODES = 300_000  # DuckDB gives each thread 122,880 rows at a time
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet", "frame"])
+@pytest.mark.slow
 def test_every_column_of_a_large_table_keeps_the_rows_order(form, tmp_path, set_threads):
     pandas = pytest.importorskip("pandas")
     set_threads(4)

@@ -152,6 +152,7 @@ def test_a_machines_ranks_together_lock_at_most_half_of_its_memory(
     assert table._tiers._host_tier(table._tiers.rows).staged == staged
 
 
+@pytest.mark.slow
 def test_ranks_find_their_cliques_without_a_cpu_back_end_or_uuids(tmp_path):
     result = run_python(
         f"""

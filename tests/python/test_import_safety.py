@@ -40,6 +40,7 @@ def test_an_import_that_cannot_write_leaves_the_dataset_whole():
     assert (edges_of(khop.open("data")), sorted(os.listdir())) == (PATH, ["data", "e.csv"])
 
 
+@pytest.mark.slow
 def test_an_import_killed_while_it_writes_leaves_the_dataset_whole():
     load()
     write("other.csv", "7,8\n")

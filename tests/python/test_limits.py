@@ -21,6 +21,7 @@ TOO_LARGE = [
 ]
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_under_a_memory_cap_is_refused_before_memory_fills():
     result = run_python(
         f"""

@@ -140,6 +140,7 @@ def test_an_early_break_stops_the_threads(set_threads):
 
 ENDLESS = """
     import os, signal, threading, torch, khop
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     graph = khop.Graph.from_edges(torch.randint(50_000, (2, 500_000)))
     batches = khop.NodeLoader(graph, torch.arange(50_000).repeat(50), [10] * 3, batch_size=512)
 """

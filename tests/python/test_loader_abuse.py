@@ -125,6 +125,7 @@ LEAKS = """
     ],
     ids=KINDS,
 )
+@pytest.mark.slow
 def test_ten_thousand_batches_leak_no_memory_threads_or_descriptors(loader, per_pass):
     result = run_python(LEAKS.format(loader=loader, per_pass=per_pass))
     assert result.returncode == 0, result.stderr

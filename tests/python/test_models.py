@@ -89,6 +89,7 @@ def test_normalising_sees_nothing_of_the_future():
 
 
 @pytest.mark.parametrize("make", PLAIN_MODELS)
+@pytest.mark.slow
 def test_sparse_large_autocast_and_compiled_runs_agree(device, make):
     x = torch.randn(4000, 80) * (torch.rand(4000, 80) < 0.2)
     graph, model, results = random_graph(4000, 30_000), make(80, 96, 5, 2).to(device), []

@@ -51,6 +51,7 @@ def test_threads_and_workers_give_the_same_batches(fetch, set_threads):
     assert contents(pickle.loads(pickle.dumps(toy_loader(fetch=fetch)))) == expected
 
 
+@pytest.mark.slow
 def test_spawned_workers_get_the_sampler_and_the_column(monkeypatch):
     monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
     assert contents(toy_loader(num_workers=1, fetch=[])) == contents(toy_loader())

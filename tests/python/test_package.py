@@ -1,10 +1,13 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 import khop
 from support import run_python
 
 
+@pytest.mark.slow
 def test_an_extension_that_does_not_match_says_so(tmp_path):
     package = shutil.copytree(Path(khop.__file__).parent, tmp_path / "khop")
     shutil.copy(khop._C.__file__, package)

@@ -198,6 +198,7 @@ def test_bad_arguments_are_named(data, options, message):
         NeighborLoader(data, [1], **options)
 
 
+@pytest.mark.slow
 def test_only_khop_pyg_needs_the_extra():
     result = run_python(
         """

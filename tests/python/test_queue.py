@@ -88,6 +88,7 @@ def test_a_consumer_that_holds_everything_is_told_so(monkeypatch):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_records_arrive_in_order_and_a_clean_exit_is_no_error(method):
     before = set(os.listdir("/dev/shm"))
     queue = khop.SampleQueue(30_000)

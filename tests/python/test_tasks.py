@@ -41,6 +41,7 @@ def node_table(labels):
         (lambda c: np.array(["a", "a;b", "b;c", "c"])[c], "multi-label", "f1"),
     ],
 )
+@pytest.mark.slow
 def test_numbers_and_tags_are_learned_better_than_without_the_graph(tmp_path, labels, kind, metric):
     nodes = node_table(labels)
     khop.import_tables(tmp_path / "d", communities(), nodes=nodes, label="label", label_kind=kind)
@@ -96,6 +97,7 @@ def test_a_newer_import_may_have_new_categories(tmp_path):
     assert np.allclose(before["probability"], after["probability"][before.index], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_training_stops_early_and_resumes_to_the_same_weights(tmp_path, monkeypatch):
     khop.import_tables(tmp_path / "d", communities(), nodes=node_table(lambda c: c), label="label")
     options = {**SMALL, "epochs": 200, "patience": 3}
@@ -159,6 +161,7 @@ def test_top_k_leaves_out_what_is_not_new():
 
 
 @pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.slow
 def test_links_between_two_node_types_are_learned(tmp_path, timed):
     key, pairs = ("user", "buys", "item"), communities().to_numpy().T
     graph = khop.Graph.from_edges({key: pairs}, time={key: range(4000)} if timed else None)
@@ -173,6 +176,7 @@ def test_links_between_two_node_types_are_learned(tmp_path, timed):
     assert set(khop.predict(tmp_path / "run", embeddings=True)["type"]) == {"user", "item"}
 
 
+@pytest.mark.slow
 def test_college_messages_reach_an_auc_of_85_percent(tmp_path):
     khop.import_tables(tmp_path / "d", public_data("edge_lists/CollegeMsg.txt"), time="3")
     metrics = khop.fit(tmp_path / "d", tmp_path / "run", hidden=16, fanouts=(5,), epochs=1)

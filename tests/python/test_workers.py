@@ -173,6 +173,7 @@ def test_workers_end_with_the_trainer(ending):
     assert [is_running(pid) for pid in workers] == [False, False]
 
 
+@pytest.mark.slow
 def test_spawned_workers_make_the_same_batches(monkeypatch):
     monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
     data = plain_data()
