@@ -14,6 +14,12 @@ def is_sparse(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.layout == torch.sparse_csr
 
 
+def has_tangent(tensor: torch.Tensor) -> bool:
+    """Whether forward-mode differentiation follows it. The engine would drop the tangent."""
+    eager = not torch.compiler.is_compiling()
+    return eager and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 @contextlib.contextmanager
 def quiet_beta() -> Iterator[None]:
     with warnings.catch_warnings():

@@ -43,7 +43,11 @@ def infer(
         spill: The folder for those files, which have no names and vanish with their tensors.
         progress: Show a progress bar. By default, on a terminal.
     """
-    model = getattr(model, "_orig_mod", getattr(model, "module", model))  # compiled or DDP
+    while not isinstance(model, Stack) and isinstance(model, torch.nn.Module):
+        inner = dict(model.named_children())  # compiled, or in DDP, in any nesting
+        if inner.keys() not in ({"_orig_mod"}, {"module"}):
+            break
+        (model,) = inner.values()
     if not isinstance(model, Stack):
         raise TypeError(
             f"infer cannot find the layers of {type(model).__name__}; "

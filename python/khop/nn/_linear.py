@@ -2,7 +2,6 @@
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from khop._base.engine import POOLED_BYTES, C, context, empty
 from khop._base.rows import is_sparse, sparse_matrix
@@ -39,6 +38,8 @@ def _like(x: torch.Tensor) -> torch.Tensor:
 
 
 def _through_relu(grad: torch.Tensor, active: torch.Tensor) -> torch.Tensor:
+    if torch.is_grad_enabled():  # this gradient needs one of its own
+        return torch.where(active > 0, grad, 0)
     masked: torch.Tensor = torch.ops.aten.threshold_backward(
         grad, active, 0, grad_input=_like(grad)
     )
@@ -61,12 +62,14 @@ class _PooledLinear(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         x, weight, active = ctx.saved_tensors
         heads = len(weight)
-        grads = (grad if active is None else _through_relu(grad, active)).chunk(heads, 1)
-        grad_x = grad_weight = None
+        grad = grad if active is None else _through_relu(grad, active)
+        if torch.is_grad_enabled():  # these gradients need ones of their own
+            by_head = grad.unflatten(1, (heads, -1)), x.unflatten(1, (heads, -1))
+            return linear_by_head(grad, weight.mT), torch.einsum("nho,nhi->hoi", *by_head), None
+        grads, grad_x, grad_weight = grad.chunk(heads, 1), None, None
         if ctx.needs_input_grad[0]:
             grad_x = _like(x)
             for part, rows, matrix in zip(grad_x.chunk(heads, 1), grads, weight, strict=True):
@@ -87,7 +90,6 @@ class _PooledRelu(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> torch.Tensor:
         return _through_relu(grad, *ctx.saved_tensors)
 

@@ -1,7 +1,6 @@
 """GraphSAGE's layer (Hamilton, Ying and Leskovec, 2017)."""
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from khop._base.arguments import as_choice, as_flag, as_int
 from khop._base.engine import empty
@@ -10,7 +9,7 @@ from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import Channels, Inputs, Layer, LayerInput, as_channels, layer_inputs
 from khop.nn._linear import add_bias, compute_dtype, linear
 from khop.ops import _kernels
-from khop.ops._autograd import Gradients, Saved, aggregate, extremum, inverse_degrees
+from khop.ops._autograd import Gradients, Saved, aggregate, extremum, send
 from khop.ops._kernels import Source
 
 
@@ -30,13 +29,9 @@ class _OwnAndNeighbours(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         width = grad.shape[1] // 2
-        scale = inverse_degrees(ctx.adjacency, grad.dtype) if ctx.mean else None
-        grad_x = _kernels.aggregate(
-            ctx.adjacency, grad[:, width:-1], None, scale, False, True, width, grad.dtype
-        )
+        grad_x = send(ctx.adjacency, grad[:, width:-1], None, ctx.mean, True, width)
         grad_x[: len(grad)] += grad[:, :width]
         return None, grad_x, None, None
 

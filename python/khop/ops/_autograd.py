@@ -1,10 +1,16 @@
-"""The kernels with their gradients, on matrices whose shapes have been checked."""
+"""The kernels with their gradients, on matrices whose shapes have been checked.
+
+Every backward pass is made of the operators in this file, so gradients of any order follow: an
+aggregation's derivatives are the aggregation the other way and `edge_dot`, and theirs are it.
+Forward mode has no rule here, so torch refuses it.
+"""
 
 from typing import Any, Protocol
 
 import torch
-from torch.autograd.function import once_differentiable
 
+from khop._base.rows import has_tangent
+from khop._data import gathered
 from khop._graph import Adjacency
 from khop.ops import _kernels as kernels
 from khop.ops._kernels import Maybe, Source, sum_dtype
@@ -25,41 +31,63 @@ def inverse_degrees(adjacency: Adjacency, dtype: torch.dtype) -> torch.Tensor:
     return degrees.to(sum_dtype(dtype)).reciprocal().unsqueeze(1)
 
 
-def _weighted(edges: Adjacency, x: torch.Tensor, weights: Maybe, by_source: bool) -> torch.Tensor:
-    return kernels.aggregate(edges, x, weights, None, False, by_source, x.shape[1], x.dtype)
+def _save(ctx: Saved, x: Source, other: Maybe) -> None:
+    ctx.rows = None if isinstance(x, torch.Tensor) else x
+    ctx.save_for_backward(x if ctx.rows is None else None, other)
+
+
+def _saved(ctx: Saved) -> tuple[Source, torch.Tensor]:
+    x, other = ctx.saved_tensors
+    return x if ctx.rows is None else ctx.rows, other
 
 
 class _Aggregate(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Saved, edges: Adjacency, x: Source, weights: Maybe, mean: bool, copies: int, wide: bool
-    ) -> torch.Tensor:
-        ctx.edges, ctx.mean, ctx.copies = edges, mean, copies
-        ctx.rows = None if isinstance(x, torch.Tensor) else x
-        ctx.save_for_backward(x if weights is not None and ctx.rows is None else None, weights)
-        dtype = sum_dtype(x.dtype) if wide else x.dtype
-        return kernels.aggregate(edges, x, weights, None, mean, False, x.shape[1] * copies, dtype)
+    """`backwards` sends rows against the edges. `mean` divides by in-degrees in either direction."""
 
     @staticmethod
-    @once_differentiable
+    def forward(
+        ctx: Saved,
+        edges: Adjacency,
+        x: Source,
+        weights: Maybe,
+        mean: bool,
+        backwards: bool,
+        columns: int,
+        dtype: torch.dtype,
+    ) -> torch.Tensor:
+        ctx.edges, ctx.mean, ctx.backwards, ctx.width = edges, mean, backwards, x.shape[1]
+        if weights is not None:
+            _save(ctx, x, weights)
+        ctx.weighted = weights is not None
+        scale = inverse_degrees(edges, x.dtype) if mean and backwards else None
+        mean = mean and not backwards
+        return kernels.aggregate(edges, x, weights, scale, mean, backwards, columns, dtype)
+
+    @staticmethod
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        x, weights = ctx.saved_tensors
-        scale = inverse_degrees(ctx.edges, grad.dtype) if ctx.mean else None
-        grad_x = grad_weights = None
+        x, weights = _saved(ctx) if ctx.weighted else (grad, None)
+        edges, grad_x, grad_weights = ctx.edges, None, None
         if ctx.needs_input_grad[1]:
-            width = grad.shape[1] // ctx.copies
-            grad_x = kernels.aggregate(
-                ctx.edges, grad, weights, scale, False, True, width, grad.dtype
-            )
-        if ctx.needs_input_grad[2]:
-            scaled = grad if scale is None else grad * scale
-            source = x if ctx.rows is None else ctx.rows
-            if ctx.rows is None and weights.shape[1] == x.shape[1] == grad.shape[1] > 1:
+            grad_x = send(edges, grad, weights, ctx.mean, not ctx.backwards, ctx.width)
+        if weights is not None and ctx.needs_input_grad[2]:
+            sources, destinations = (grad, gathered(x)) if ctx.backwards else (x, grad)
+            if ctx.mean:
+                destinations = destinations * inverse_degrees(edges, destinations.dtype)
+            heads = weights.shape[1]
+            if isinstance(sources, torch.Tensor) and heads == x.shape[1] == grad.shape[1] > 1:
                 wide = sum_dtype(x.dtype)  # a weight for each column, so nothing to sum
-                grad_weights = kernels.combine_ends(ctx.edges, x.to(wide), scaled.to(wide), "mul")
+                grad_weights = combine_ends(edges, sources.to(wide), destinations.to(wide), "mul")
             else:
-                grad_weights = kernels.edge_dot(ctx.edges, source, scaled, weights.shape[1])
-        return None, grad_x, grad_weights, None, None, None
+                grad_weights = edge_dot(edges, sources, destinations, heads)
+        return None, grad_x, grad_weights, None, None, None, None
+
+
+def send(
+    edges: Adjacency, x: Source, weights: Maybe, mean: bool, backwards: bool, columns: int
+) -> torch.Tensor:
+    """An aggregation in either direction. Heads share a narrower `x`, and sum into a narrower result."""
+    out: torch.Tensor = _Aggregate.apply(edges, x, weights, mean, backwards, columns, x.dtype)
+    return out
 
 
 def aggregate(
@@ -74,26 +102,29 @@ def aggregate(
 
     With `shared`, every head takes the whole row of `x`. With `wide`, the result is not narrowed.
     """
-    copies = weights.shape[1] if shared and weights is not None else 1
-    out: torch.Tensor = _Aggregate.apply(edges, x, weights, mean, copies, wide)
+    columns = x.shape[1] * (weights.shape[1] if shared and weights is not None else 1)
+    dtype = sum_dtype(x.dtype) if wide else x.dtype
+    out: torch.Tensor = _Aggregate.apply(edges, x, weights, mean, False, columns, dtype)
     return out
 
 
 class _SumEdges(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Saved, edges: Adjacency, values: torch.Tensor) -> torch.Tensor:
-        ctx.edges = edges
-        return kernels.sum_edges(edges, values, False, sum_dtype(values.dtype))
+    def forward(
+        ctx: Saved, edges: Adjacency, values: torch.Tensor, by_source: bool
+    ) -> torch.Tensor:
+        ctx.edges, ctx.by_source = edges, by_source
+        return kernels.sum_edges(edges, values, by_source, sum_dtype(values.dtype))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        return None, kernels.combine_ends(ctx.edges, None, grad, "add")
+        ends = (grad, None) if ctx.by_source else (None, grad)
+        return None, combine_ends(ctx.edges, *ends), None
 
 
-def sum_edges(edges: Adjacency, values: torch.Tensor) -> torch.Tensor:
-    """The sum of each destination's edges' rows, not narrowed."""
-    out: torch.Tensor = _SumEdges.apply(edges, values)
+def sum_edges(edges: Adjacency, values: torch.Tensor, by_source: bool = False) -> torch.Tensor:
+    """The sum of each destination's edges' rows, or each source's, not narrowed."""
+    out: torch.Tensor = _SumEdges.apply(edges, values, by_source)
     return out
 
 
@@ -105,28 +136,21 @@ class _CombineEnds(torch.autograd.Function):
         return kernels.combine_ends(edges, left, right, op)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        edges, op, wide = ctx.edges, ctx.op, sum_dtype(grad.dtype)
-        left, right = (None if end is None else end.to(wide) for end in ctx.saved_tensors)
-        grad_left = grad_right = None
+        edges, op, (_, needs_left, needs_right, _) = ctx.edges, ctx.op, ctx.needs_input_grad
         if op in ("add", "sub"):
-            if ctx.needs_input_grad[1]:
-                grad_left = kernels.sum_edges(edges, grad, True, wide)
-            if ctx.needs_input_grad[2]:
-                grad_right = kernels.sum_edges(edges, grad, False, wide) * (
-                    1 if op == "add" else -1
-                )
+            grad_left = sum_edges(edges, grad, by_source=True) if needs_left else None
+            grad_right = (
+                sum_edges(edges, grad) * (1 if op == "add" else -1) if needs_right else None
+            )
             return None, grad_left, grad_right, None
-        assert left is not None
-        assert right is not None
+        left, right = (end.to(sum_dtype(grad.dtype)) for end in ctx.saved_tensors)
         if op == "div":  # a destination without edges divides nothing, even if it is zero
-            right = torch.where(edges.indptr.diff().unsqueeze(1) > 0, right.reciprocal(), 0)
-        if ctx.needs_input_grad[1]:
-            grad_left = _weighted(edges, right, grad, by_source=True)
-        if ctx.needs_input_grad[2]:
-            grad_right = _weighted(edges, left, grad, by_source=False)
-            grad_right = -grad_right * right.square() if op == "div" else grad_right
+            right = torch.where(edges.indptr.diff().unsqueeze(1) > 0, right, 1).reciprocal()
+        grad_left = send(edges, right, grad, False, True, grad.shape[1]) if needs_left else None
+        grad_right = send(edges, left, grad, False, False, grad.shape[1]) if needs_right else None
+        if op == "div" and grad_right is not None:
+            grad_right = -grad_right * right.square()
         return None, grad_left, grad_right, None
 
 
@@ -139,22 +163,24 @@ def combine_ends(edges: Adjacency, left: Maybe, right: Maybe, op: str = "add") -
 class _EdgeDot(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Saved, edges: Adjacency, left: torch.Tensor, right: torch.Tensor, heads: int
+        ctx: Saved, edges: Adjacency, left: Source, right: torch.Tensor, heads: int
     ) -> torch.Tensor:
         ctx.edges = edges
-        ctx.save_for_backward(left, right)
+        _save(ctx, left, right)
         return kernels.edge_dot(edges, left, right, heads)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        left, right = ctx.saved_tensors
-        grad_left = _weighted(ctx.edges, right, grad, True) if ctx.needs_input_grad[1] else None
-        grad_right = _weighted(ctx.edges, left, grad, False) if ctx.needs_input_grad[2] else None
+        (left, right), grad_left, grad_right = _saved(ctx), None, None
+        if ctx.needs_input_grad[1]:
+            grad_left = send(ctx.edges, right, grad, False, True, left.shape[1])
+        if ctx.needs_input_grad[2]:
+            grad_right = send(ctx.edges, left, grad, False, False, right.shape[1])
         return None, grad_left, grad_right, None
 
 
-def edge_dot(edges: Adjacency, left: torch.Tensor, right: torch.Tensor, heads: int) -> torch.Tensor:
+def edge_dot(edges: Adjacency, left: Source, right: torch.Tensor, heads: int) -> torch.Tensor:
+    """left[source] times right[destination], summed within each head. Heads may share `left`."""
     out: torch.Tensor = _EdgeDot.apply(edges, left, right, heads)
     return out
 
@@ -170,18 +196,23 @@ class _Softmax(torch.autograd.Function):
         return shares
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         own, sources, destinations, shares = ctx.saved_tensors
-        grad = kernels.softmax_backward(
-            ctx.edges, own, sources, destinations, ctx.slope, shares, grad
-        )
+        edges, slope = ctx.edges, ctx.slope
+        if not torch.is_grad_enabled():
+            grad = kernels.softmax_backward(edges, own, sources, destinations, slope, shares, grad)
+        else:  # the same in steps that have gradients of their own
+            grad = shares * (grad - combine_ends(edges, None, sum_edges(edges, shares * grad)))
+            scores = 0 if own is None else own
+            if sources is not None or destinations is not None:
+                scores = scores + combine_ends(edges, sources, destinations)
+            grad = torch.where(torch.as_tensor(scores > 0), grad, grad * slope)
         _, needs_own, needs_sources, needs_destinations, _ = ctx.needs_input_grad
         return (
             None,
             grad if needs_own else None,
-            kernels.sum_edges(ctx.edges, grad, True, grad.dtype) if needs_sources else None,
-            kernels.sum_edges(ctx.edges, grad, False, grad.dtype) if needs_destinations else None,
+            sum_edges(edges, grad, by_source=True) if needs_sources else None,
+            sum_edges(edges, grad) if needs_destinations else None,
             None,
         )
 
@@ -207,8 +238,8 @@ def extremum(
     """The largest or least x[source, h, :] op values[e, h], not narrowed."""
     plain = None if values is None else values.detach()
     best, positions = kernels.extremum(edges, x.detach(), plain, op, largest)
-    trained = x.requires_grad or (values is not None and values.requires_grad)
-    if not (trained and torch.is_grad_enabled()):
+    given = [x] if values is None else [x, values]
+    if not any((t.requires_grad and torch.is_grad_enabled()) or has_tangent(t) for t in given):
         return best
     if edges.num_edges == 0:
         return best + x[:0].sum() + (0 if values is None else values.sum())

@@ -16,7 +16,7 @@ from khop._base.arguments import (
 )
 from khop._base.devices import Device
 from khop._base.engine import CPU, C, context
-from khop._base.rows import with_contiguous_rows
+from khop._base.rows import has_tangent, with_contiguous_rows
 from khop._data.columns.shards import as_cliques
 from khop._data.columns.table import EngineTable
 from khop._data.columns.tiered import Tiers
@@ -58,7 +58,7 @@ class Features:
         host: str = "auto",
     ) -> None:
         x = with_contiguous_rows(as_tensor(x, "x"), "x")
-        if not x.is_cpu or x.requires_grad:
+        if not x.is_cpu or x.requires_grad or has_tangent(x):
             raise ValueError("x must be in host memory and not require grad; use x.detach().cpu()")
         if not isinstance(dtype, torch.dtype | None):
             raise TypeError(f"dtype must be one of torch's, not {dtype!r:.60}")

@@ -6,7 +6,14 @@ import torch
 
 from khop._base.arguments import as_tensor
 from khop._base.engine import CPU, C, context
-from khop._base.rows import engine_rows, from_engine_rows, is_sparse, quiet_beta, sparse_matrix
+from khop._base.rows import (
+    engine_rows,
+    from_engine_rows,
+    has_tangent,
+    is_sparse,
+    quiet_beta,
+    sparse_matrix,
+)
 from khop._base.sharing import portable
 from khop._data.columns.table import EngineTable
 
@@ -29,12 +36,12 @@ class DenseTable(EngineTable):
         return C.Column(C.Table(engine_rows(self.rows)))
 
     def gather(self, ids: torch.Tensor) -> torch.Tensor:
-        if self.rows.requires_grad:
+        if not self.gathers_on(self.device):
             return self.rows.index_select(0, ids.to(self.device)).to(ids.device)
         return super().gather(ids)
 
     def gathers_on(self, device: torch.device) -> bool:
-        return self.device == device and not self.rows.requires_grad
+        return self.device == device and not (self.rows.requires_grad or has_tangent(self.rows))
 
     def host_rows(self) -> torch.Tensor:
         return self.rows
@@ -75,8 +82,10 @@ def as_sparse_table(value: Any, name: str) -> SparseTable:
     if len(value.shape) != 2:
         raise ValueError(f"{name} is sparse, so it must have 2 dimensions")
     if isinstance(value, torch.Tensor):
+        if value.requires_grad:
+            raise ValueError(f"{name} is sparse, so no gradient can reach it; detach it")
         with quiet_beta():
-            matrix = value.detach().cpu().to_sparse_csr()
+            matrix = value.cpu().to_sparse_csr()
         parts = matrix.crow_indices(), matrix.col_indices(), matrix.values()
     else:
         csr = value.tocsr()
