@@ -75,10 +75,11 @@ void bind_gpu(nb::module_& m) {
           "eligible_degrees",
           [](const ResidentGraph& self, const Context& context, int relation,
              const SampleOptions& options, const Seeds& seeds, const Array<Offset>& ids,
-             const Array<Offset>& roots) {
-            return eligible_degrees(context, self, relation, options, seeds, ids, roots);
+             const Array<Offset>& roots, const SelfLoops& loops) {
+            return eligible_degrees(context, self, relation, options, seeds, ids, roots, loops);
           },
-          "context"_a, "relation"_a, "options"_a, "seeds"_a, "ids"_a, "roots"_a, ReleaseGil());
+          "context"_a, "relation"_a, "options"_a, "seeds"_a, "ids"_a, "roots"_a, "loops"_a,
+          ReleaseGil());
   m.def("pin", &pin, "context"_a, "graph"_a, ReleaseGil());
 
   nb::class_<PendingSample>(m, "PendingSample")

@@ -100,7 +100,11 @@ void bind_graph(nb::module_& m) {
   m.def("ids_without_loops", &ids_without_loops, "context"_a, "graph"_a, "relation"_a,
         ReleaseGil());
   m.def("both_ways", &both_ways, "context"_a, "graph"_a, "relation"_a, ReleaseGil());
-  m.def("self_loops", &self_loops, "context"_a, "graph"_a, "relation"_a, ReleaseGil());
+  nb::class_<SelfLoops>(m, "SelfLoops")
+      .def(nb::init<Array<Offset>, Array<Offset>>(), "indptr"_a, "positions"_a)
+      .def_ro("indptr", &SelfLoops::indptr)
+      .def_ro("positions", &SelfLoops::positions);
+  m.def("loops_by_node", &loops_by_node, "context"_a, "graph"_a, "relation"_a, ReleaseGil());
   m.def("check_node_ids", &check_node_ids, "context"_a, "argument"_a, "ids"_a, "type"_a,
         ReleaseGil());
 }

@@ -22,6 +22,7 @@ void bind_links(nb::module_& m) {
       .def_rw("avoided_relation", &LinkTargets::avoided_relation)
       .def_rw("hidden_in", &LinkTargets::hidden_in)
       .def_rw("hidden_reversed_in", &LinkTargets::hidden_reversed_in)
+      .def_rw("reverses_anywhere", &LinkTargets::reverses_anywhere)
       .def_rw("hidden_edges", &LinkTargets::hidden_edges)
       .def_rw("source_weights", &LinkTargets::source_weights)
       .def_rw("destination_weights", &LinkTargets::destination_weights);
@@ -32,7 +33,8 @@ void bind_links(nb::module_& m) {
       .def_ro("negatives", &LinkOptions::negatives)
       .def_ro("draw_sources", &LinkOptions::draw_sources)
       .def_ro("fixed", &LinkOptions::fixed)
-      .def_ro("disjoint", &LinkOptions::disjoint);
+      .def_ro("disjoint", &LinkOptions::disjoint)
+      .def_rw("exposed", &LinkOptions::exposed);
 
   nb::class_<LinkTask>(m, "LinkTask")
       .def(nb::init<Graph, const std::vector<LinkTargets>&, LinkOptions,

@@ -72,7 +72,7 @@ void bind_sample(nb::module_& m) {
   m.def("check_options", &check_options, "graph"_a, "options"_a);
   m.def("sample", &sample, "graph"_a, "options"_a, "seeds"_a, ReleaseGil());
   m.def("eligible_degrees", &eligible_degrees, "context"_a, "graph"_a, "relation"_a, "options"_a,
-        "seeds"_a, "ids"_a, "roots"_a, ReleaseGil());
+        "seeds"_a, "ids"_a, "roots"_a, "loops"_a, ReleaseGil());
 }
 
 }  // namespace khop::bindings

@@ -19,7 +19,7 @@ Partition::Partition(const Context& context, int index, Graph owned, std::vector
     require(held.size() == relations[r].indices.size() &&
                 parallel_find(context, held.size(), misplaced) < 0,
             "global_ids must hold an ascending id below ", num_edges[r], " for each edge");
-    self_loops.push_back(khop::self_loops(context, graph, r));
+    self_loops.push_back(loops_by_node(context, graph, r));
   }
 }
 

@@ -16,10 +16,10 @@ struct Lists {
   Array<Offset> excluded;  // positions in this partition
   Frontier nodes;
 
-  DrawRule rule(const SampleOptions& options, const Array<Offset>& hidden) const {
+  DrawRule rule(const SampleOptions& options) const {
     const Graph& graph = partition.graph;
     return eligibility_rule(view_of(graph.relations()[relation], graph.types()), options, times,
-                            hidden);
+                            excluded);
   }
 };
 
@@ -143,13 +143,13 @@ Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds
   std::vector<Frontier> nodes(relations);
   for (Offset hop = 0; hop < options.hops(); ++hop) {
     for (int r = 0; r < relations; ++r) nodes[r] = builder.frontier(r);
-    Round round(*this, options, seeds, nodes, join("the neighbours of hop ", hop + 1),
-                [&](const Lists& lists, Message& message) {
-                  reply_with_draws(lists,
-                                   hop_rule(lists.rule(options, lists.excluded), options,
-                                            lists.random_seed, lists.relation, hop),
-                                   message);
-                });
+    Round round(
+        *this, options, seeds, nodes, join("the neighbours of hop ", hop + 1),
+        [&](const Lists& lists, Message& message) {
+          reply_with_draws(
+              lists, hop_rule(lists.rule(options), options, lists.random_seed, lists.relation, hop),
+              message);
+        });
     for (int r = 0; r < relations; ++r) {
       merge_draws(round, r, nodes[r].size(), sources_of(r), options.fanouts[r][hop],
                   builder.draws(r));
@@ -160,7 +160,7 @@ Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds
   for (int r = 0; r < relations; ++r) nodes[r] = builder.destinations(r);
   Round round(*this, options, seeds, nodes, "induced edges",
               [&](const Lists& lists, Message& message) {
-                reply_with_draws(lists, lists.rule(options, lists.excluded), message);
+                reply_with_draws(lists, lists.rule(options), message);
               });
   for (int r = 0; r < relations; ++r) {
     Draws eligible;
@@ -179,17 +179,14 @@ std::vector<Degrees> PartitionedGraph::eligible_degrees(const SampleOptions& opt
     nodes.push_back({reached.ids, reached.roots});
   }
   Round round(*this, options, seeds, nodes, "degrees", [&](const Lists& lists, Message& message) {
-    const auto counts_without = [&](const Array<Offset>& hidden) {
+    const auto counts_without = [&](const SelfLoops& loops) {
       auto counts = pooled_array<Offset>(lists.nodes.size());
-      count_eligible(lists.rule(options, hidden), lists.nodes, counts.data());
+      count_eligible(lists.rule(options), lists.nodes, loops, counts.data());
       return counts;
     };
-    const Array<Offset>& loops = lists.partition.self_loops[lists.relation];
-    std::vector<Offset> both;
-    std::set_union(loops.begin(), loops.end(), lists.excluded.begin(), lists.excluded.end(),
-                   std::back_inserter(both));
-    message.put(counts_without(lists.excluded));
-    message.put(loops.empty() ? Array<Offset>() : counts_without(Array<Offset>(std::move(both))));
+    const SelfLoops& loops = lists.partition.self_loops[lists.relation];
+    message.put(counts_without({}));
+    message.put(loops.positions.empty() ? Array<Offset>() : counts_without(loops));
   });
   std::vector<Degrees> out;
   for (std::size_t r = 0; r < nodes.size(); ++r) {

@@ -1,5 +1,8 @@
 #include "khop/graph/graph.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "base/parallel.h"
 #include "graph/check.h"
 #include "khop/base/error.h"
@@ -9,7 +12,12 @@ namespace khop {
 Graph::Graph(std::vector<NodeType> types, std::vector<Relation> relations)
     : types_(std::move(types)),
       relations_(std::move(relations)),
-      positions_(std::make_shared<PositionIndex>(relations_.size())) {}
+      indexes_(std::make_shared<std::vector<Indexes>>(relations_.size())) {
+  for (std::size_t r = 0; r < relations_.size(); ++r) {
+    (*indexes_)[r].by_source =
+        std::vector<Once<std::vector<Offset>>>(relations_[r].indices.size() / kHubDegree);
+  }
+}
 
 Graph Graph::adopt(const Context& context, std::vector<NodeType> types,
                    std::vector<Relation> relations) {
@@ -21,7 +29,7 @@ Graph Graph::adopt(const Context& context, std::vector<NodeType> types,
 Array<Offset> Graph::positions_by_id(const Context& context, int relation) const {
   const Array<Offset>& ids = relations_.at(relation).edge_ids;
   if (ids.empty()) return {};
-  return (*positions_)[relation].get([&] {
+  return (*indexes_)[relation].by_id.get([&] {
     auto made = zeroed_array<Offset>(ids.size());
     parallel_each(context, made.size(), [&](Offset at) { made[ids[at]] = at; });
     return made;
@@ -47,6 +55,19 @@ Array<Offset> Graph::positions_of(const Context& context, int relation,
   return Array<Offset>(std::move(positions));
 }
 
+std::span<const Offset> Graph::positions_by_source(int relation, Offset hub) const {
+  const Relation& edges = relations_.at(relation);
+  const Offset first = edges.indptr[hub];
+  const Offset degree = edges.indptr[hub + 1] - first;
+  require(degree >= kHubDegree, "node ", hub, " has ", degree, " edges, so it is no hub");
+  return (*indexes_)[relation].by_source[first / kHubDegree].get([&] {
+    std::vector<Offset> positions(degree);
+    std::iota(positions.begin(), positions.end(), first);
+    std::ranges::stable_sort(positions, {}, [&](Offset at) { return edges.indices[at]; });
+    return positions;
+  });
+}
+
 Array<Offset> self_loops(const Context& context, const Graph& graph, int relation) {
   const Relation& edges = graph.relations().at(relation);
   const Offset nodes = edges.source_type == edges.destination_type ? edges.indptr.size() - 1 : 0;
@@ -59,6 +80,18 @@ Array<Offset> self_loops(const Context& context, const Graph& graph, int relatio
   std::vector<Offset> positions;
   for (const auto& piece : pieces) positions.insert(positions.end(), piece.begin(), piece.end());
   return Array<Offset>(std::move(positions));
+}
+
+SelfLoops loops_by_node(const Context& context, const Graph& graph, int relation) {
+  const Array<Offset> positions = self_loops(context, graph, relation);
+  if (positions.empty()) return {};
+  const Array<Offset>& starts = graph.relations()[relation].indptr;
+  const auto indptr = zeroed_array<Offset>(starts.size());
+  for (Offset node = 0, before = 0; node < starts.size(); ++node) {
+    while (before < positions.size() && positions[before] < starts[node]) ++before;
+    indptr[node] = before;
+  }
+  return {indptr, positions};
 }
 
 }  // namespace khop

@@ -34,4 +34,14 @@ inline RelationView view_of(const Relation& relation, const std::vector<NodeType
           relation.zeros_before.data()};
 }
 
+// SelfLoops as a kernel reads them. Both are null if there are none.
+struct LoopsView {
+  const Offset* indptr = nullptr;
+  const Offset* positions = nullptr;
+};
+
+inline LoopsView view_of(const SelfLoops& loops) {
+  return {loops.indptr.data(), loops.positions.data()};
+}
+
 }  // namespace khop

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include "base/parallel.h"
@@ -7,6 +8,27 @@
 #include "khop/pipeline/links.h"
 
 namespace khop {
+namespace {
+
+// Calls visit(position) on each edge between the pair, in order.
+template <class Visit>
+void for_each_between(const Graph& graph, int relation, NodePair pair, const Visit& visit) {
+  const Relation& edges = graph.relations()[relation];
+  const Offset first = edges.indptr[pair.destination];
+  const Offset last = edges.indptr[pair.destination + 1];
+  if (last - first < Graph::kHubDegree) {
+    for (Offset at = first; at < last; ++at) {
+      if (edges.indices[at] == pair.source) visit(at);
+    }
+    return;
+  }
+  const auto positions = graph.positions_by_source(relation, pair.destination);
+  const auto source_at = [&](Offset at) { return Offset{edges.indices[at]}; };
+  auto at = std::ranges::lower_bound(positions, pair.source, {}, source_at);
+  for (; at != positions.end() && source_at(*at) == pair.source; ++at) visit(*at);
+}
+
+}  // namespace
 
 std::vector<FoundEdge> find_edges(const Graph& graph, int relation,
                                   std::span<const NodePair> queries) {
@@ -27,9 +49,8 @@ std::vector<FoundEdge> find_edges(const Graph& graph, int relation,
       open.emplace(source, query);
       continue;
     }
-    for (Offset at = view.indptr[destination]; at < view.indptr[destination + 1]; ++at) {
-      if (view.indices[at] == source) add(query, destination, at);
-    }
+    for_each_between(graph, relation, queries[query],
+                     [&](Offset at) { add(query, queries[query].destination, at); });
   }
   if (open.empty()) return found;
 

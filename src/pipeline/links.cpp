@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "graph/check.h"
 #include "khop/base/error.h"
@@ -24,6 +25,12 @@ namespace {
 void sort_distinct(std::vector<Offset>& values) {
   std::sort(values.begin(), values.end());
   values.erase(std::unique(values.begin(), values.end()), values.end());
+}
+
+Array<Offset> merged(const std::vector<Offset>& some, const Array<Offset>& others) {
+  std::vector<Offset> all;
+  std::set_union(some.begin(), some.end(), others.begin(), others.end(), std::back_inserter(all));
+  return Array<Offset>(std::move(all));
 }
 
 // The ends of a batch's pairs, which become its seeds.
@@ -72,11 +79,9 @@ class LinkEpoch final : public Epoch {
   BatchPlan plan(Offset step) const override {
     BatchPlan plan = select(step);
     Ends ends(task_->graph.types().size());
-    std::vector<std::vector<Offset>> hidden(task_->graph.relations().size());
     bool timed = false;
     for (std::size_t input = 0; input < task_->inputs.size(); ++input) {
       plan.links.push_back(add_pairs(input, plan.input_ids[input], ends));
-      hide(task_->inputs[input], plan.input_ids[input], hidden);
       timed |= !task_->inputs[input].times.empty();
     }
     const bool disjoint = timed || task_->options.disjoint;
@@ -86,11 +91,11 @@ class LinkEpoch final : public Epoch {
       ends.merge(plan.seeds, task_->inputs[input].source_type, pairs.first(pairs.size() / 2));
       ends.merge(plan.seeds, task_->inputs[input].destination_type, pairs.last(pairs.size() / 2));
     }
+    std::vector<std::vector<Offset>> hidden = hidden_by(plan.input_ids);
     for (std::size_t r = 0; r < hidden.size(); ++r) {
-      if (!task_->excluded.empty())
-        hidden[r].insert(hidden[r].end(), task_->excluded[r].begin(), task_->excluded[r].end());
+      const Array<Offset> always = task_->excluded.empty() ? Array<Offset>() : task_->excluded[r];
       sort_distinct(hidden[r]);
-      plan.seeds.excluded.emplace_back(std::move(hidden[r]));
+      plan.seeds.excluded.push_back(hidden[r].empty() ? always : merged(hidden[r], always));
     }
     return plan;
   }
@@ -140,26 +145,44 @@ class LinkEpoch final : public Epoch {
     return {Array<Offset>(std::move(pairs)), Array<Offset>(std::move(owners))};
   }
 
-  void hide(const LinkTargets& targets, const Array<Offset>& items,
-            std::vector<std::vector<Offset>>& hidden) const {
-    std::vector<NodePair> pairs;
-    for (const Offset item : items)
-      pairs.push_back({targets.sources[item], targets.destinations[item]});
-    for (const auto* relations : {&targets.hidden_in, &targets.hidden_reversed_in}) {
-      for (const int relation : *relations) {
-        for (const FoundEdge& edge : find_(relation, pairs))
-          hidden.at(relation).push_back(edge.position);
+  // By relation, the positions of the edges that would give the batch's targets away. The
+  // relations that are searched do not depend on the batch, and each is searched once.
+  std::vector<std::vector<Offset>> hidden_by(const std::vector<Array<Offset>>& input_ids) const {
+    const auto& relations = task_->graph.relations();
+    std::vector<std::vector<Offset>> hidden(relations.size());
+    std::map<int, std::vector<NodePair>> by_relation;
+    std::map<std::pair<int, int>, std::vector<NodePair>> by_types;
+    for (std::size_t input = 0; input < input_ids.size(); ++input) {
+      const LinkTargets& targets = task_->inputs[input];
+      const Array<Offset>& items = input_ids[input];
+      const auto add = [&](std::vector<NodePair>& pairs, const auto& from, const auto& to) {
+        for (const Offset item : items) pairs.push_back({from[item], to[item]});
+      };
+      for (const int r : targets.hidden_in)
+        add(by_relation[r], targets.sources, targets.destinations);
+      for (const int r : targets.hidden_reversed_in)
+        add(by_relation[r], targets.destinations, targets.sources);
+      if (targets.reverses_anywhere) {
+        add(by_types[{targets.destination_type, targets.source_type}], targets.destinations,
+            targets.sources);
       }
-      for (NodePair& pair : pairs) std::swap(pair.source, pair.destination);
-    }
-    for (const HiddenEdges& edges : targets.hidden_edges) {
-      std::vector<Offset> ids;
-      for (const Offset item : items) ids.push_back(edges.ids[item]);
-      for (const Offset at :
-           task_->graph.positions_of({}, edges.relation, Array<Offset>(std::move(ids)))) {
-        hidden[edges.relation].push_back(at);
+      for (const HiddenEdges& edges : targets.hidden_edges) {
+        std::vector<Offset> ids;
+        for (const Offset item : items) ids.push_back(edges.ids[item]);
+        const auto at = task_->graph.positions_of({}, edges.relation, Array(std::move(ids)));
+        hidden[edges.relation].insert(hidden[edges.relation].end(), at.begin(), at.end());
       }
     }
+    const auto hide = [&](int r, const std::vector<NodePair>& pairs) {
+      for (const FoundEdge& edge : find_(r, pairs)) hidden.at(r).push_back(edge.position);
+    };
+    for (const auto& [r, pairs] : by_relation) hide(r, pairs);
+    for (const int r : task_->options.exposed) {
+      const auto found =
+          by_types.find({relations.at(r).source_type, relations[r].destination_type});
+      if (found != by_types.end()) hide(r, found->second);
+    }
+    return hidden;
   }
 
   std::shared_ptr<const LinkTask::State> task_;
@@ -172,8 +195,8 @@ class LinkEpoch final : public Epoch {
 LinkTask::LinkTask(Graph graph, const std::vector<LinkTargets>& inputs, LinkOptions options,
                    std::vector<Array<Offset>> excluded) {
   require(options.negatives >= 0, "negatives is ", options.negatives, ", but must be 0 or more");
-  auto state =
-      std::make_shared<State>(State{std::move(graph), inputs, options, std::move(excluded)});
+  auto state = std::make_shared<State>(
+      State{std::move(graph), inputs, std::move(options), std::move(excluded)});
   const auto& types = state->graph.types();
   for (const LinkTargets& targets : inputs) {
     const Offset size = targets.sources.size();
@@ -184,8 +207,8 @@ LinkTask::LinkTask(Graph graph, const std::vector<LinkTargets>& inputs, LinkOpti
                    (targets.times.empty() || targets.times.size() == size);
     for (const HiddenEdges& edges : targets.hidden_edges) matched &= edges.ids.size() == size;
     require(matched, "every array of the targets needs ", size, " entries");
-    if (options.negatives > 0)
-      state->samplers.emplace_back(state->graph, targets, options.draw_sources);
+    if (state->options.negatives > 0)
+      state->samplers.emplace_back(state->graph, targets, state->options.draw_sources);
     state->sizes.push_back(size);
   }
   state_ = state;

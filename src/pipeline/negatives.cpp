@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/search.h"
@@ -48,25 +49,31 @@ Offset NodePool::existing(Time time) const {
   return bisect(0, type_.count, [&](Offset rank) { return type_.times[order_[rank]] <= time; });
 }
 
+NodePool::Gaps NodePool::gaps_at(const std::vector<Offset>& nodes) const {
+  Gaps gaps{{}, {0}};
+  for (const Offset node : nodes) gaps.ranks.push_back(ranks_.empty() ? node : ranks_[node]);
+  std::sort(gaps.ranks.begin(), gaps.ranks.end());
+  gaps.ranks.erase(std::unique(gaps.ranks.begin(), gaps.ranks.end()), gaps.ranks.end());
+  for (const Offset rank : gaps.ranks) {
+    gaps.weight_before.push_back(gaps.weight_before.back() + weight_before(rank + 1) -
+                                 weight_before(rank));
+  }
+  return gaps;
+}
+
 Offset NodePool::draw(Time time, std::uint64_t bits) const { return draw_except(time, bits, {}); }
 
-Offset NodePool::draw_except(Time time, std::uint64_t bits,
-                             const std::vector<Offset>& nodes) const {
+Offset NodePool::draw_except(Time time, std::uint64_t bits, const Gaps& gaps) const {
   const Offset end = existing(time);
-  std::vector<Offset> gaps;
-  for (const Offset node : nodes) {
-    const Offset rank = ranks_.empty() ? node : ranks_[node];
-    if (rank < end) gaps.push_back(rank);
-  }
-  std::sort(gaps.begin(), gaps.end());
-  gaps.erase(std::unique(gaps.begin(), gaps.end()), gaps.end());
-  Offset total = weight_before(end);
-  for (const Offset gap : gaps) total -= weight_before(gap + 1) - weight_before(gap);
+  const auto skipped = [&](Offset count) { return count > 0 ? gaps.weight_before[count] : 0; };
+  const Offset count = std::ranges::lower_bound(gaps.ranks, end) - gaps.ranks.begin();
+  const Offset total = weight_before(end) - skipped(count);
   if (total == 0) return -1;
-  Offset point = scale_to(bits, total);
-  for (const Offset gap : gaps) {
-    if (point >= weight_before(gap)) point += weight_before(gap + 1) - weight_before(gap);
-  }
+  const Offset drawn = scale_to(bits, total);
+  const auto is_passed = [&](Offset i) {
+    return drawn + skipped(i) >= weight_before(gaps.ranks[i]);
+  };
+  const Offset point = drawn + skipped(bisect(0, count, is_passed));
   const Offset rank = running_.empty() ? point : list_of(running_.data(), end, point);
   return order_.empty() ? rank : order_[rank];
 }
@@ -125,31 +132,59 @@ void NegativeSampler::try_candidates(const std::vector<Negative*>& waiting, Offs
   }
 }
 
+NodePool::Gaps NegativeSampler::gaps_until(const Links& links, Time time) const {
+  std::vector<Offset> nodes(same_type_ ? 1 : 0, links.source);
+  for (const Known& link : links.known) {
+    if (link.time <= time) nodes.push_back(link.destination);
+  }
+  return destinations_.gaps_at(nodes);
+}
+
+NegativeSampler::Links NegativeSampler::links_of(Offset source,
+                                                 const std::vector<FoundEdge>& edges) const {
+  const std::span<const Known> targets = targets_from(source);
+  Links links{source, {targets.begin(), targets.end()}};
+  for (const FoundEdge& edge : edges) links.known.push_back({source, edge.destination, edge.time});
+  for (const Known& link : links.known) links.latest = std::max(links.latest, link.time);
+  links.gaps = gaps_until(links, kAnyTime);
+  return links;
+}
+
 void NegativeSampler::draw_exactly(const std::vector<Negative*>& waiting,
                                    const EdgeFinder& find) const {
-  std::vector<Offset> sources;
-  sources.reserve(waiting.size());
-  for (const Negative* negative : waiting) sources.push_back(negative->pair.source);
-  std::sort(sources.begin(), sources.end());
-  sources.erase(std::unique(sources.begin(), sources.end()), sources.end());
+  const auto recall = [&](Offset source) -> const Links* {
+    for (const Once<Links>& slot : *remembered_) {
+      const Links* links = slot.find();
+      if (links == nullptr || links->source == source) return links;
+    }
+    return nullptr;
+  };
+  std::map<Offset, const Links*> by_source;
   std::vector<NodePair> queries;
-  queries.reserve(sources.size());
-  for (const Offset source : sources) queries.push_back({source, -1});
-  std::vector<std::vector<FoundEdge>> edges(sources.size());
+  for (const Negative* negative : waiting) {
+    const Offset source = negative->pair.source;
+    if (by_source.contains(source)) continue;
+    by_source[source] = recall(source);
+    if (by_source[source] == nullptr) queries.push_back({source, -1});
+  }
+  std::vector<std::vector<FoundEdge>> edges(queries.size());
   for (const FoundEdge& edge : find(relation_, queries)) edges[edge.query].push_back(edge);
+  std::vector<Links> fresh(queries.size());
+  for (std::size_t i = 0; i < queries.size(); ++i) {
+    fresh[i] = links_of(queries[i].source, edges[i]);
+    by_source[fresh[i].source] = &fresh[i];
+    for (Once<Links>& slot : *remembered_) {
+      if (slot.get([&] { return fresh[i]; }).source == fresh[i].source) break;
+    }
+  }
 
   for (Negative* negative : waiting) {
-    const Offset source = negative->pair.source;
-    std::vector<Offset> linked(same_type_ ? 1 : 0, source);
-    for (const FoundEdge& edge :
-         edges[std::lower_bound(sources.begin(), sources.end(), source) - sources.begin()]) {
-      if (edge.time <= negative->time) linked.push_back(edge.destination);
-    }
-    for (const Known& target : targets_from(source)) {
-      if (target.time <= negative->time) linked.push_back(target.destination);
-    }
+    const Links& links = *by_source[negative->pair.source];
+    const Time time = negative->time;
+    const std::uint64_t bits = negative->rng.bits(kExact);
     negative->pair.destination =
-        destinations_.draw_except(negative->time, negative->rng.bits(kExact), linked);
+        time >= links.latest ? destinations_.draw_except(time, bits, links.gaps)
+                             : destinations_.draw_except(time, bits, gaps_until(links, time));
   }
 }
 

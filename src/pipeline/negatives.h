@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+
 #include "base/random.h"
 #include "khop/pipeline/links.h"
 
@@ -12,9 +14,16 @@ class NodePool {
  public:
   NodePool(const NodeType& type, bool timed, const Array<double>& weights);
 
+  // Nodes to leave out of a draw, arranged so that it takes a binary search however many they are.
+  struct Gaps {
+    std::vector<Offset> ranks;          // sorted and distinct
+    std::vector<Offset> weight_before;  // of the gaps before each, and of all
+  };
+  Gaps gaps_at(const std::vector<Offset>& nodes) const;
+
   // Each is -1 if no node can be drawn.
   Offset draw(Time time, std::uint64_t bits) const;
-  Offset draw_except(Time time, std::uint64_t bits, const std::vector<Offset>& nodes) const;
+  Offset draw_except(Time time, std::uint64_t bits, const Gaps& gaps) const;
 
  private:
   Offset existing(Time time) const;
@@ -48,6 +57,17 @@ class NegativeSampler {
     auto operator<=>(const Known&) const = default;
   };
 
+  // All that a source is ever linked to.
+  struct Links {
+    Offset source = 0;
+    std::vector<Known> known = {};
+    Time latest = std::numeric_limits<Time>::min();
+    NodePool::Gaps gaps = {};
+  };
+  static constexpr std::size_t kRemembered = 64;
+
+  Links links_of(Offset source, const std::vector<FoundEdge>& edges) const;
+  NodePool::Gaps gaps_until(const Links& links, Time time) const;
   std::span<const Known> targets_from(Offset source) const;
   bool is_forbidden(NodePair pair, Time time) const;
   void try_candidates(const std::vector<Negative*>& waiting, Offset first_try, Offset tries,
@@ -59,6 +79,9 @@ class NegativeSampler {
   int relation_;
   bool same_type_;
   std::vector<Known> targets_;  // sorted; both directions within one node type
+  // The first sources to need an exact draw. The slots fill in order.
+  std::shared_ptr<std::array<Once<Links>, kRemembered>> remembered_ =
+      std::make_shared<std::array<Once<Links>, kRemembered>>();
 };
 
 }  // namespace khop

@@ -1,7 +1,8 @@
 // Which of one node's edges may be drawn. Every back end runs these functions.
 //
-// Lists are ordered by time, so the eligible edges are usually one range of positions. Only a list
-// that holds an excluded edge, or that has both edge and node times, is filtered edge by edge.
+// Lists are ordered by time, so the eligible edges are usually one range of positions. Excluded
+// edges are holes in it, which are stepped over. Only a list that has both edge and node times is
+// filtered edge by edge.
 #pragma once
 
 #include "base/random.h"
@@ -99,6 +100,14 @@ struct DrawRule {
     return relation.cumulative_weights[position] - weight_before(list, position);
   }
 
+  // Whether an edge in the range that is no hole can be drawn.
+  KHOP_HOST_DEVICE bool admits(const Candidates& list, Offset at) const {
+    if (checks_source_time() && !list.period.holds(relation.source_times[relation.indices[at]])) {
+      return false;
+    }
+    return !weighted || weight(list, at) != 0;
+  }
+
   // Calls visit(position) on the eligible edges in list order, until it returns false.
   template <class Visit>
   KHOP_HOST_DEVICE void scan(const Candidates& list, const Visit& visit) const {
@@ -108,25 +117,41 @@ struct DrawRule {
         ++hole;
         continue;
       }
-      if (checks_source_time() && !list.period.holds(relation.source_times[relation.indices[at]])) {
-        continue;
-      }
-      if (weighted && weight(list, at) == 0) continue;
-      if (!visit(at)) return;
+      if (admits(list, at) && !visit(at)) return;
     }
   }
 
   KHOP_HOST_DEVICE Offset count_eligible(const Candidates& list) const {
     if (is_dense(list)) return list.last - list.first;
-    if (!is_filtered(list)) {
-      const Offset zeros = relation.zeros_before[list.last] - relation.zeros_before[list.first];
-      return list.last - list.first - zeros;
-    }
     Offset count = 0;
-    scan(list, [&](Offset) {
-      ++count;
-      return true;
-    });
+    if (checks_source_time()) {
+      scan(list, [&](Offset) {
+        ++count;
+        return true;
+      });
+      return count;
+    }
+    count = list.last - list.first;
+    if (weighted && relation.zeros_before != nullptr) {
+      count -= relation.zeros_before[list.last] - relation.zeros_before[list.first];
+    }
+    for (Offset hole = list.first_hole; hole < list.last_hole; ++hole) {
+      count -= admits(list, excluded[hole]) ? 1 : 0;
+    }
+    return count;
+  }
+
+  // How many of a node's eligible edges are self-loops.
+  KHOP_HOST_DEVICE Offset count_loops(const Candidates& list, Offset node, LoopsView loops) const {
+    if (loops.indptr == nullptr) return 0;
+    Offset count = 0;
+    Offset hole = list.first_hole;
+    for (Offset i = loops.indptr[node]; i < loops.indptr[node + 1]; ++i) {
+      const Offset at = loops.positions[i];
+      while (hole < list.last_hole && excluded[hole] < at) ++hole;
+      const bool is_hole = hole < list.last_hole && excluded[hole] == at;
+      count += list.first <= at && at < list.last && !is_hole && admits(list, at) ? 1 : 0;
+    }
     return count;
   }
 

@@ -108,31 +108,79 @@ KHOP_HOST_DEVICE void locate_points(const DrawRule& rule, const Candidates& list
   });
 }
 
+// The weight of a list's eligible edges.
+KHOP_HOST_DEVICE inline Offset eligible_weight(const DrawRule& rule, const Candidates& list) {
+  Offset total = 0;
+  if (rule.checks_source_time()) {
+    rule.scan(list, [&](Offset at) {
+      total += rule.weight(list, at);
+      return true;
+    });
+    return total;
+  }
+  for (Offset hole = list.first_hole; hole < list.last_hole; ++hole) {
+    total -= rule.weight(list, rule.excluded[hole]);
+  }
+  return total + rule.weight_before(list, list.last) - rule.weight_before(list, list.first);
+}
+
+// The position that holds `point` of the eligible weight, less that of the sorted `taken` ones.
+KHOP_HOST_DEVICE inline Offset position_past_gaps(const DrawRule& rule, const Candidates& list,
+                                                  Offset point, const Offset* taken, Offset count) {
+  Offset slot = 0;
+  if (rule.checks_source_time()) {
+    locate_points(rule, list, 1, &point, [&](Offset at) {
+      const bool is_taken = slot < count && taken[slot] == at;
+      slot += is_taken ? 1 : 0;
+      return is_taken ? 0 : rule.weight(list, at);
+    });
+    return point;
+  }
+  point += rule.weight_before(list, list.first);
+  for (Offset hole = list.first_hole; hole < list.last_hole || slot < count;) {
+    const bool is_hole =
+        slot == count || (hole < list.last_hole && rule.excluded[hole] < taken[slot]);
+    const Offset gap = is_hole ? rule.excluded[hole++] : taken[slot++];
+    if (point < rule.weight_before(list, gap)) break;
+    point += rule.weight(list, gap);
+  }
+  return position_at_weight(rule, list.first, list.last, point);
+}
+
 // The draws of pick_by_weight, in a list with gaps.
 KHOP_HOST_DEVICE inline void pick_by_weight_filtered(const DrawRule& rule, const Candidates& list,
                                                      Rng rng, Offset count, Offset* picks) {
-  Offset remaining = 0;
-  rule.scan(list, [&](Offset at) {
-    remaining += rule.weight(list, at);
-    return true;
-  });
+  Offset remaining = eligible_weight(rule, list);
   if (rule.replace) {
     for (Offset i = 0; i < count; ++i) picks[i] = rng.below(remaining, i);
     sort_offsets(picks, count);
-    locate_points(rule, list, count, picks, [&](Offset at) { return rule.weight(list, at); });
+    if (rule.checks_source_time()) {
+      locate_points(rule, list, count, picks, [&](Offset at) { return rule.weight(list, at); });
+      return;
+    }
+    for (Offset i = 0; i < count; ++i)
+      picks[i] = position_past_gaps(rule, list, picks[i], picks, 0);
     return;
   }
   for (Offset i = 0; i < count; ++i) {
-    Offset drawn = rng.below(remaining, i);
-    Offset slot = 0;
-    locate_points(rule, list, 1, &drawn, [&](Offset at) {
-      const bool taken = slot < i && picks[slot] == at;
-      slot += taken ? 1 : 0;
-      return taken ? 0 : rule.weight(list, at);
-    });
-    for (Offset j = i; j > slot; --j) picks[j] = picks[j - 1];
+    const Offset drawn = position_past_gaps(rule, list, rng.below(remaining, i), picks, i);
+    Offset slot = i;
+    for (; slot > 0 && picks[slot - 1] > drawn; --slot) picks[slot] = picks[slot - 1];
     picks[slot] = drawn;
     remaining -= rule.weight(list, drawn);
+  }
+}
+
+// Turns sorted ranks among the eligible edges into positions.
+KHOP_HOST_DEVICE inline void locate_ranks(const DrawRule& rule, const Candidates& list,
+                                          Offset count, Offset* picks) {
+  if (rule.weighted || rule.checks_source_time()) {
+    locate_points(rule, list, count, picks, [](Offset) { return Offset{1}; });
+    return;
+  }
+  for (Offset i = 0, hole = list.first_hole; i < count; ++i) {
+    picks[i] += list.first + hole - list.first_hole;
+    for (; hole < list.last_hole && rule.excluded[hole] <= picks[i]; ++hole) ++picks[i];
   }
 }
 
@@ -181,7 +229,7 @@ KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, 
   }
   if (dense) return;
   sort_offsets(picks, count);
-  locate_points(rule, list, count, picks, [](Offset) { return Offset{1}; });
+  locate_ranks(rule, list, count, picks);
 }
 
 }  // namespace khop

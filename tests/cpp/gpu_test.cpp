@@ -31,9 +31,23 @@ TEST_F(Gpu, SamplesHaveTheSameBitsAsOnTheCpuAndWaitOnceForFiniteFanouts) {
     EXPECT_TRUE(!finite || emulated_gpu().waits == 1);
 
     const SampledNodes& nodes = found.nodes[c.edges[0].destination_type];
-    EXPECT_EQ(
-        values_of(eligible_degrees(gpu, graph, 0, c.options, c.seeds, nodes.ids, nodes.roots)),
-        values_of(eligible_degrees({}, c.graph, 0, c.options, c.seeds, nodes.ids, nodes.roots)));
+    const auto degrees = [&](const Context& where, const auto& edges, const Seeds& seeds,
+                             const SelfLoops& loops) {
+      return values_of(
+          eligible_degrees(where, edges, 0, c.options, seeds, nodes.ids, nodes.roots, loops));
+    };
+    EXPECT_EQ(degrees(gpu, graph, c.seeds, {}), degrees({}, c.graph, c.seeds, {}));
+
+    // Leaving the self-loops out of a count is the same as excluding them.
+    const SelfLoops loops = loops_by_node({}, c.graph, 0);
+    Seeds wider = c.seeds;
+    wider.excluded.resize(c.edges.size());
+    std::vector<Offset> both;
+    std::set_union(loops.positions.begin(), loops.positions.end(), wider.excluded[0].begin(),
+                   wider.excluded[0].end(), std::back_inserter(both));
+    wider.excluded[0] = Array(both);
+    EXPECT_EQ(degrees({}, c.graph, c.seeds, loops), degrees({}, c.graph, wider, {}));
+    EXPECT_EQ(degrees(gpu, graph, c.seeds, loops), degrees({}, c.graph, wider, {}));
   }
 }
 

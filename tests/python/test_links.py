@@ -204,3 +204,26 @@ def test_a_parts_graph_has_the_bits_of_one_built_from_its_edges(by_time, count, 
         found, expected = map(structure_of, (part.data.graph, graph_of(part.data.edges["id"])))
         torch.testing.assert_close(found.edge_arrays, expected.edge_arrays, atol=0, rtol=0)
         torch.testing.assert_close(found.node_arrays, expected.node_arrays, atol=0, rtol=0)
+
+
+def test_among_many_relations_without_mirrors_a_reverse_is_hidden_in_all():
+    keys = [("a", f"r{i}", "a") for i in range(4)]
+    lists = [[[0, 2], [1, 3]], [[1, 2], [0, 0]], [[1, 3, 0], [0, 0, 1]], [[3], [1]]]
+    graph = khop.Graph.from_edges(dict(zip(keys, lists, strict=True)))
+    targets = {keys[0]: [[0], [1]], keys[3]: [[3], [1]]}
+    first, second = khop.LinkLoader(graph, targets, [-1], batch_size=1, negatives=0)
+    assert [first.e_id[key].tolist() for key in keys] == [[], [1], [1, 2], [0]]
+    assert [sorted(second.e_id[key].tolist()) for key in keys] == [[0, 1], [], [2], []]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_hub_hides_its_targets_and_draws_evenly_from_the_rest(weighted):
+    leaves = torch.arange(1, 5001)
+    pairs = torch.stack([leaves, torch.zeros_like(leaves)])
+    graph = khop.Graph.from_edges(pairs, weight=torch.ones(5000))
+    options = {"batch_size": 4990, "negatives": 0, "weighted": weighted, "random_seed": 0}
+    kept = [0, 1, 77, 78, 2500, 2502, 4096, 4997, 4998, 4999]
+    targets = pairs[:, [i for i in range(5000) if i not in kept]]
+    loader = khop.LinkLoader(graph, targets, [3], **options)
+    drawn = [e for _ in range(100) for batch in loader for e in batch.e_id.tolist()]
+    assert_frequencies(drawn, dict.fromkeys(kept, 0.1))

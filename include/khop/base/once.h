@@ -14,6 +14,9 @@ class Once {
   Once(const Once&) = delete;
   Once& operator=(const Once&) = delete;
 
+  // The value, if it has been made.
+  const T* find() const { return published_.load(); }
+
   template <class Make>
   const T& get(const Make& make) {
     const T* known = published_.load();

@@ -15,7 +15,7 @@ struct Partition {
   int site;
   Graph graph;  // all nodes, and the edges that point at those that the partition owns
   std::vector<Array<Offset>> global_ids;  // [relation][local edge id], ascending
-  std::vector<Array<Offset>> self_loops;  // [relation]
+  std::vector<SelfLoops> self_loops;      // [relation]
 };
 
 // A relation's eligible degrees for each node of its destination type in a sample.

@@ -63,17 +63,35 @@ class Graph {
   // Where the edges with these ids sit, sorted and without repeats.
   Array<Offset> positions_of(const Context& context, int relation, const Array<Offset>& ids) const;
 
+  // A node with at least this many edges is searched through `positions_by_source`.
+  static constexpr Offset kHubDegree = 4096;
+  // The positions of a hub's edges, in order of source and then of position. The first call on a
+  // hub builds this index, of 8 bytes an edge.
+  std::span<const Offset> positions_by_source(int relation, Offset hub) const;
+
  private:
-  using PositionIndex = std::vector<Once<Array<Offset>>>;  // each relation's inverse of edge_ids
+  struct Indexes {
+    Once<Array<Offset>> by_id;
+    // Two hubs' lists start kHubDegree apart or more, so a start divided by that names its hub.
+    std::vector<Once<std::vector<Offset>>> by_source;
+  };
   Graph(std::vector<NodeType> types, std::vector<Relation> relations);
 
   std::vector<NodeType> types_;
   std::vector<Relation> relations_;
-  std::shared_ptr<PositionIndex> positions_;
+  std::shared_ptr<std::vector<Indexes>> indexes_;  // [relation]
 };
 
 // The positions, in order, of the edges from a node to itself.
 Array<Offset> self_loops(const Context& context, const Graph& graph, int relation);
+
+// Node v's self-loops are at positions[indptr[v]] and up to indptr[v + 1]. Both arrays are empty
+// for a relation that has none.
+struct SelfLoops {
+  Array<Offset> indptr = {};
+  Array<Offset> positions = {};
+};
+SelfLoops loops_by_node(const Context& context, const Graph& graph, int relation);
 
 // Throws an IndexError that begins with `argument` unless every id is a node of `type`.
 void check_node_ids(const Context& context, const std::string& argument, const Matrix& ids,

@@ -49,6 +49,9 @@ struct LinkTargets {
   // How likely each node is to be a negative's end; empty for equally.
   Array<double> source_weights = {};
   Array<double> destination_weights = {};
+  // Hides the reverses in each relation of LinkOptions::exposed that runs the other way, too. Among
+  // many relations, listing those for each input would take the square of their number.
+  bool reverses_anywhere = false;
 };
 
 struct LinkOptions {
@@ -56,6 +59,7 @@ struct LinkOptions {
   bool draw_sources = false;  // a negative gets a new source too, and not only a new destination
   bool fixed = false;         // a target has the same negatives in every epoch
   bool disjoint = false;  // each end is its own seed; otherwise the seeds are sorted and distinct
+  std::vector<int> exposed = {};  // see LinkTargets::reverses_anywhere
 };
 
 // Checks the targets and indexes them once, for all epochs.

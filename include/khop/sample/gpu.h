@@ -35,9 +35,11 @@ class PendingSample {
   std::unique_ptr<State> state_;
 };
 
-// As the function of the same name in sample.h, for `ids` and `roots` of a sample on the GPU.
+// As the function of the same name in sample.h, for `ids` and `roots` of a sample on the GPU,
+// where `loops` must be too.
 Array<Offset> eligible_degrees(const Context& context, const ResidentGraph& graph, int relation,
                                const SampleOptions& options, const Seeds& seeds,
-                               const Array<Offset>& ids, const Array<Offset>& roots);
+                               const Array<Offset>& ids, const Array<Offset>& roots,
+                               const SelfLoops& loops = {});
 
 }  // namespace khop

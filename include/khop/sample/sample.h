@@ -65,9 +65,10 @@ void check_seeds(const Graph& graph, const SampleOptions& options, const Seeds& 
 Sample sample(const Graph& graph, const SampleOptions& options, const Seeds& seeds);
 
 // For each of `ids`, nodes of the relation's destination type, how many edges it could draw from.
-// `roots` may be empty unless the options are timed.
+// `roots` may be empty unless the options are timed. The edges in `loops` do not count.
 Array<Offset> eligible_degrees(const Context& context, const Graph& graph, int relation,
                                const SampleOptions& options, const Seeds& seeds,
-                               const Array<Offset>& ids, const Array<Offset>& roots);
+                               const Array<Offset>& ids, const Array<Offset>& roots,
+                               const SelfLoops& loops = {});
 
 }  // namespace khop

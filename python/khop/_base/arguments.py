@@ -22,6 +22,13 @@ F = TypeVar("F")
 INT64_MAX = 2**63 - 1
 
 
+def shown(names: Iterable[object]) -> str:
+    """Names for a message: at most ten, and none of more than 60 characters."""
+    names = list(names)
+    first = (repr(n[:60] + "..." * (len(n) > 60) if isinstance(n, str) else n) for n in names[:10])
+    return ", ".join(first) + f" and {len(names) - 10:,} more" * (len(names) > 10)
+
+
 def is_dense(value: object) -> TypeGuard[torch.Tensor]:
     return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
 
@@ -32,6 +39,8 @@ def as_tensor(value: object, name: str) -> torch.Tensor:
         if not is_dense(value) or value.is_meta:
             raise TypeError(f"{name} must be a dense tensor with data")
         return value.resolve_conj().resolve_neg()
+    if np.ma.is_masked(value):  # NumPy would hand over the values under the mask
+        raise TypeError(f"{name} is a masked array; fill it, or leave the masked entries out")
     try:
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
@@ -91,11 +100,25 @@ def as_weights(value: object, name: str, length: int, of: str) -> torch.Tensor:
     return tensor.to(torch.float32 if narrow else torch.float64)
 
 
+def as_ids(value: object, name: str, count: int, of: str) -> torch.Tensor:
+    """Ids among `count` things, where a mask is not taken. Their range is not checked."""
+    ids = as_int64(value, name)
+    if isinstance(value, list | tuple) and {bool, np.bool_} & set(map(type, value)):
+        raise TypeError(f"{name} mixes True or False with ids")
+    if len(ids) == count > 2 and ids.min() >= 0 and ids.max() <= 1:
+        warnings.warn(
+            f"{name} has a 0 or a 1 for each of the {count} {of}, so it looks like a mask, but "
+            "integers are read as ids; pass a boolean array for a mask",
+            stacklevel=5,
+        )
+    return ids
+
+
 def as_selection(value: object, name: str, count: int, of: str) -> torch.Tensor:
     """The ids in a list or a boolean mask, as a vector of its own. Their range is not checked."""
     tensor = as_tensor(value, name)
     if tensor.dtype != torch.bool:
-        return as_int64(tensor, name).clone()
+        return as_ids(value, name, count, of).clone()
     if tensor.shape != (count,):
         raise ValueError(f"{name} is a mask of shape {list(tensor.shape)} for {count} {of}")
     return tensor.cpu().nonzero().flatten()
@@ -104,12 +127,6 @@ def as_selection(value: object, name: str, count: int, of: str) -> torch.Tensor:
 def as_node_ids(value: object, name: str, node_type: C.NodeType) -> torch.Tensor:
     ids = as_selection(value, name, node_type.count, "nodes")
     C.check_node_ids(context(), name, ids, node_type)
-    if len(ids) == node_type.count > 2 and ids.max() <= 1:
-        warnings.warn(
-            f"{name} has one entry per node, all 0 or 1, so it looks like a mask, but integers "
-            "are read as ids; pass a boolean array for a mask",
-            stacklevel=4,
-        )
     return ids
 
 

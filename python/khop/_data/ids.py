@@ -1,6 +1,7 @@
 """The names that nodes have outside khop."""
 
 import json
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from khop._base.arguments import as_int64
+from khop._base.arguments import as_int64, shown
 from khop._base.records import decode
 from khop._base.sharing import portable
 
@@ -32,12 +33,18 @@ class OriginalIds:
         except ValueError as error:
             raise ValueError(f"{name} is not a flat list: {error}") from error
         if items is None or items.dtype.kind not in "OUT":
-            return OriginalIds(as_int64(value, name, count, "nodes"), count)
+            numbers = as_int64(value, name, count, "nodes")
+            ordered = np.sort(numbers.numpy())
+            _refuse_repeats(ordered[1:][ordered[1:] == ordered[:-1]][:1].tolist(), name)
+            return OriginalIds(numbers, count)
         if items.shape != (count,):
             raise ValueError(f"{name} has shape {list(items.shape)} for {count} nodes")
-        texts = items.tolist()
-        if set(map(type, texts)) - {str}:
+        # From a list itself, since NumPy has turned the numbers of a mixed one into text.
+        texts = list(value) if isinstance(value, list | tuple) else items.tolist()
+        if not all(issubclass(kind, str) for kind in set(map(type, texts))):
             raise TypeError(f"{name} must be all integers or all text")
+        if len(set(texts)) < count:
+            _refuse_repeats([Counter(texts).most_common(1)[0][0]], name)
         encoded = bytearray(json.dumps(texts, ensure_ascii=False, separators=(",", ":")), "utf-8")
         return OriginalIds(torch.frombuffer(encoded, dtype=torch.uint8), count)
 
@@ -54,3 +61,8 @@ class OriginalIds:
         if ids.shape != (self.count,):
             raise ValueError(f"the dataset stores {ids.size} ids for {self.count} nodes")
         return ids
+
+
+def _refuse_repeats(repeated: list[object], name: str) -> None:
+    if repeated:
+        raise ValueError(f"{name} repeats {shown(repeated)}, but each node needs an id of its own")

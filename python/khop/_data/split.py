@@ -8,7 +8,7 @@ from khop._base.arguments import as_flag, as_random_seed, as_share
 from khop._base.engine import C, context
 from khop._data.columns.tensors import table_of
 from khop._data.dataset import Dataset, as_dataset, contents_of, dataset_of
-from khop._graph import ByRelation, Graph, reverses_of, structure_of, with_only
+from khop._graph import ByRelation, Graph, Reverses, structure_of, with_only
 
 
 class LinkPart(NamedTuple):
@@ -48,7 +48,7 @@ def split_links(
     if relation is not None and not relations.typed:
         raise ValueError(f"relation is {relation!r}, but the graph is not typed")
     target = relations.index(relation, "relation") if relations.typed else 0
-    involved = [target, *(r for r in reverses_of(data.graph, target) if r != target)]
+    involved = [target, *(r for r in Reverses(data.graph).of(target) if r != target)]
     split = C.LinkSplit(involved, as_share(validation, "validation"), as_share(test, "test"))
     if as_flag(by_time, "by_time"):
         if any("times" not in whole.edge_arrays[r] for r in involved):

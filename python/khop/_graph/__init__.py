@@ -18,9 +18,9 @@ from khop._graph.graph import Graph, graph_of, structure_of
 from khop._graph.relations import (
     REVERSE_PREFIX,
     Edges,
+    Reverses,
     add_reverse_relations,
     edges_of,
-    reverses_of,
     with_only,
     with_relations,
 )

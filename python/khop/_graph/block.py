@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from khop._base.arguments import ArrayLike, as_int64
+from khop._base.arguments import ArrayLike, as_ids
 from khop._base.engine import C, context
 from khop._graph.schema import RelationKey, Schema
 
@@ -186,7 +186,7 @@ class Block:
         degrees = self._edges.adjacency.indptr.diff()
         if ids is None:
             return degrees
-        rows = as_int64(ids, "ids")
+        rows = as_ids(ids, "ids", len(degrees), "destinations")
         outside = rows[(rows < 0) | (rows >= len(degrees))]
         if len(outside):
             raise IndexError(

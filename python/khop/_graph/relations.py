@@ -1,5 +1,6 @@
 """Graphs made from the relations of others, and which relations mirror each other."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import torch
@@ -78,31 +79,45 @@ def add_reverse_relations(graph: Graph) -> Graph:
     relations = structure_of(graph).schema.relations
     if not relations.typed:
         raise ValueError("the graph is plain; for both directions, add edge_index.flip(0) to it")
-    keys, added = relations.keys, {}
-    for r, key in enumerate(keys):
-        if _reverse_key(key) not in keys and key not in map(_reverse_key, keys):
+    keys, reverses, added = set(relations.keys), set(map(_reverse_key, relations.keys)), {}
+    for r, key in enumerate(relations.keys):
+        if _reverse_key(key) not in keys and key not in reverses:
             edges = edges_of(graph, r)
             added[_reverse_key(key)] = edges._replace(pairs=edges.pairs.flip(0))
     return with_relations(graph, added) if added else graph
 
 
-def reverses_of(graph: Graph, relation: int) -> list[int]:
-    """The relations in which the reverse of one of this relation's edges would give it away.
+class Reverses:
+    """Finds the relations in which the reverse of a relation's edge would give that edge away.
 
     They are those that mirror it by name or in every pair, or, if none does, all that run the other
-    way. Within one node type the relation itself always counts.
+    way. Within one node type the relation itself always counts. Asking about every relation costs
+    one pass over the graph.
     """
-    whole = structure_of(graph)
-    keys, ends = whole.schema.relations.keys, whole.schema.endpoints
-    opposite = [r for r in range(len(keys)) if ends[r] == ends[relation][::-1]]
-    if len(opposite) <= 1:
-        return opposite
-    mirrored = whole.fingerprint(relation, reverse=True)
-    mirrors = {
-        r
-        for r in opposite
-        if _reverse_key(keys[relation]) == keys[r]
-        or _reverse_key(keys[r]) == keys[relation]
-        or whole.fingerprint(r, reverse=False) == mirrored
-    }
-    return [r for r in opposite if not mirrors or r in mirrors or r == relation]
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = whole = structure_of(graph)
+        self._by_ends: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        self._by_name: dict[RelationKey, list[int]] = defaultdict(list)
+        self._by_pairs: dict[tuple[int, ...], dict[int, list[int]]] = {}
+        for r, key in enumerate(whole.schema.relations.keys):
+            self._by_ends[whole.schema.endpoints[r]].append(r)
+            self._by_name[_reverse_key(key)].append(r)
+            if key[1].startswith(REVERSE_PREFIX):
+                self._by_name[key[2], key[1].removeprefix(REVERSE_PREFIX), key[0]].append(r)
+
+    def mirrors(self, relation: int) -> list[int]:
+        """The answer if some relation mirrors this one, and otherwise nothing."""
+        whole, ends = self._graph, self._graph.schema.endpoints[relation][::-1]
+        if len(self._by_ends[ends]) <= 1:
+            return self._by_ends[ends]
+        if ends not in self._by_pairs:
+            self._by_pairs[ends] = defaultdict(list)
+            for r in self._by_ends[ends]:
+                self._by_pairs[ends][whole.fingerprint(r, reverse=False)].append(r)
+        found = self._by_pairs[ends][whole.fingerprint(relation, reverse=True)]
+        found = found + self._by_name[whole.schema.relations.keys[relation]]
+        return sorted({*found, *[relation] * (ends[0] == ends[1])}) if found else []
+
+    def of(self, relation: int) -> list[int]:
+        return self.mirrors(relation) or self._by_ends[self._graph.schema.endpoints[relation][::-1]]

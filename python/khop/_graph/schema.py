@@ -6,7 +6,10 @@ users of a plain graph see the only element.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
+
+from khop._base.arguments import shown
 
 RelationKey: TypeAlias = tuple[str, str, str]
 Key = TypeVar("Key")
@@ -32,11 +35,15 @@ class Axis(Generic[Key]):
     def __len__(self) -> int:
         return len(self.keys)
 
+    @cached_property
+    def _places(self) -> dict[object, int]:
+        return {key: place for place, key in enumerate(self.keys)}
+
     def index(self, key: object, name: str) -> int:
-        if not is_key(key) or key not in self.keys:
-            known = ", ".join(map(repr, self.keys))
+        if not is_key(key) or key not in self._places:
+            known = shown(self.keys)
             raise ValueError(f"{name} names the {self.noun} {key!r}, but the graph has {known}")
-        return self.keys.index(key)
+        return self._places[key]
 
     def unpack(self, value: object, name: str) -> list[Any]:
         """A user's argument as a list, with None for each key that it leaves out."""
@@ -88,11 +95,11 @@ class Schema:
         if not relations:
             raise ValueError("a typed graph needs at least one relation")
         names = sorted({*types, *(key[end] for key in relations for end in (0, 2))})
-        keys = sorted(relations)
+        keys, places = sorted(relations), {name: t for t, name in enumerate(names)}
         return Schema(
             Axis(tuple(names), typed, "node type"),
             Axis(tuple(keys), typed, "relation"),
-            tuple((names.index(key[0]), names.index(key[2])) for key in keys),
+            tuple((places[key[0]], places[key[2]]) for key in keys),
         )
 
 

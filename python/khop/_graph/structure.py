@@ -1,5 +1,6 @@
 """What a graph is inside khop: the engine's arrays, listed by node type and by relation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -30,7 +31,8 @@ class Structure:
     hidden: list[torch.Tensor] = field(default_factory=list)
     _gpu_arrays: list[Arrays] = field(default_factory=list)
     _residents: dict[torch.device, C.ResidentGraph] = field(default_factory=dict)
-    _loops: dict[int, torch.Tensor] = field(default_factory=dict)
+    _loops: dict[tuple[int, torch.device], C.SelfLoops] = field(default_factory=dict)
+    _prints: dict[tuple[int, bool], int] = field(default_factory=dict)
 
     @staticmethod
     def adopt(
@@ -67,8 +69,19 @@ class Structure:
     def positions_of(self, relation: int, ids: torch.Tensor) -> torch.Tensor:
         return self.native.positions_of(context(), relation, ids)
 
+    def ids_at(self, positions: Sequence[torch.Tensor]) -> dict[int, torch.Tensor]:
+        """What `positions_of` was given, for each relation that has any: sorted edge ids."""
+        found = {r: self._ids_at(r, own) for r, own in enumerate(positions) if len(own)}
+        return {r: ids.sort().values for r, ids in found.items()}
+
+    def _ids_at(self, relation: int, positions: torch.Tensor) -> torch.Tensor:
+        ids = self.edge_arrays[relation].get("edge_ids")
+        return positions if ids is None else ids[positions]
+
     def fingerprint(self, relation: int, reverse: bool) -> int:
-        return C.pair_fingerprint(context(), self.native, relation, reverse)
+        if (key := (relation, reverse)) not in self._prints:
+            self._prints[key] = C.pair_fingerprint(context(), self.native, relation, reverse)
+        return self._prints[key]
 
     def out_degrees(self, node_type: int) -> torch.Tensor:
         """How many edges of any relation leave each node."""
@@ -78,10 +91,13 @@ class Structure:
                 degrees += C.out_degrees(context(), self.native, relation)
         return degrees
 
-    def self_loops(self, relation: int) -> torch.Tensor:
-        if relation not in self._loops:
-            self._loops[relation] = C.self_loops(context(), self.native, relation)
-        return self._loops[relation]
+    def self_loops(self, relation: int, device: torch.device) -> C.SelfLoops:
+        if (relation, device) not in self._loops:
+            found = self._loops.get((relation, CPU))
+            found = found or C.loops_by_node(context(), self.native, relation)
+            there = C.SelfLoops(found.indptr.to(device), found.positions.to(device))
+            self._loops[relation, device] = there
+        return self._loops[relation, device]
 
     def to(self, device: torch.device, pinned: bool = False) -> "Structure":
         if (device, pinned) == (self.device, self.pinned):

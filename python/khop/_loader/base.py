@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from time import perf_counter
@@ -10,9 +11,9 @@ from typing import Any
 
 import torch
 
-from khop._base import group
-from khop._base.arguments import as_flag, as_function, as_int, as_random_seed, check_mapping
-from khop._graph import Structure
+from khop._base import checksums, group
+from khop._base.arguments import as_flag, as_function, as_int, as_random_seed, check_mapping, shown
+from khop._graph import Structure, structure_of
 from khop._loader.recipe import Recipe, Schedule
 from khop._loader.sources.choice import source_for
 from khop._loader.sources.source import BatchSource
@@ -24,6 +25,12 @@ WORKER_ARGUMENTS = frozenset([
     "num_workers", "persistent_workers", "prefetch_factor", "worker_init_fn", "timeout",
     "multiprocessing_context", "pin_memory", "pin_memory_device", "in_order",
 ])  # fmt: skip
+
+_DIFFERENT = {
+    "seeds": "its seeds or pairs, their times, its negatives or its hidden edges differ",
+    "sampling": "its fanouts, their options or the kind of sampler differ",
+    "graph": "its nodes or edges differ",
+}
 
 # Gives each pass an epoch of its own, when threads begin passes at once.
 _beginning = threading.RLock()
@@ -76,6 +83,7 @@ class Loader:
         self._distributed = as_flag(distributed, "distributed")
         self._source = source_for(recipe)
         self._ranks: tuple[int, int] | None = None
+        self._known_checksums: dict[str, int] = {}
         self._rank_and_size()
 
     def _rank_and_size(self) -> tuple[int, int]:
@@ -130,6 +138,21 @@ class Loader:
         names = "num_items", "batch_size", "shuffle", "drop_last", "world_size"
         return dict(zip(names, values, strict=True))
 
+    def _checksums(self) -> dict[str, int]:
+        """The rest of that, which a state holds as checksums. The first states had none."""
+        if self._known_checksums:
+            return self._known_checksums
+        recipe = self._source.recipe
+        graph, options = structure_of(recipe.data.graph), recipe.sampler.options
+        pairs = [graph.fingerprint(r, reverse=False) for r in range(len(graph.edge_arrays))]
+        parts = {
+            "seeds": recipe.plan.identity(),
+            "sampling": options and [options.fanouts, sorted(options.flags), options.window],
+            "graph": [graph.node_counts, pairs],
+        }
+        self._known_checksums = {name: checksums.of_values(part) for name, part in parts.items()}
+        return self._known_checksums
+
     def state_dict(self) -> dict[str, int]:
         """Where the latest pass stands: after the last batch that it yielded."""
         shape, cursor = self._shape(), self._cursor
@@ -139,16 +162,25 @@ class Loader:
             "epoch": cursor.epoch + ended,
             "step": 0 if ended else cursor.step,
             **shape,
+            **self._checksums(),
         }
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next pass go on from `state`, with the batches that would have come next."""
         check_mapping(state, "state", "name")
-        for name in self.state_dict().keys() - state.keys():
+        names = self.state_dict().keys()
+        if unknown := [name for name in state if name not in names]:
+            warnings.warn(f"the loader does not use {shown(unknown)} of the state", stacklevel=2)
+        for name in names - state.keys() - _DIFFERENT.keys():
             raise ValueError(f"the state lacks {name!r}; pass what state_dict returned")
         for name, value in self._shape().items():
             if state[name] != value:
                 raise ValueError(f"the state has {name}={state[name]}, but this loader {value}")
+        for name, value in self._checksums().items():
+            if state.get(name, value) != value:
+                raise ValueError(
+                    f"the state is of another loader, by its {name!r}: {_DIFFERENT[name]}"
+                )
         self._cursor = Cursor(
             as_random_seed(as_int(state["random_seed"], "random_seed", most=2**64 - 1)),
             as_int(state["epoch"], "epoch"),

@@ -1,12 +1,13 @@
 """Batches of target links with negatives."""
 
+import warnings
 from collections.abc import Iterable
 
-from khop._base.arguments import ArrayLike, as_flag, as_int, as_int64, as_weights
+from khop._base.arguments import ArrayLike, as_flag, as_int, as_int64, as_weights, shown
 from khop._base.devices import Device
 from khop._base.engine import C
 from khop._data import Dataset, as_dataset
-from khop._graph import ByRelation, ByType, Graph, as_pairs, reverses_of, structure_of
+from khop._graph import ByRelation, ByType, Graph, Reverses, as_pairs, structure_of
 from khop._loader.base import Loader, sampler_of
 from khop._loader.plans import LinkPlan
 from khop._loader.recipe import Recipe, Transform
@@ -69,9 +70,13 @@ class LinkLoader(Loader):
         types, relations = graph.schema.types, graph.schema.relations
         times = relations.unpack(seed_time, "seed_time")
         weights = types.unpack(negative_weight, "negative_weight")
-        targets = {}
+        # Time cannot hide an edge that has no time of its own.
+        exposed = {r for r, own in enumerate(graph.edge_arrays) if not timed or "times" not in own}
+        targets, reverses, unused = {}, Reverses(data.graph), []
         for r, value in enumerate(relations.unpack(pairs, "pairs")):
             if value is None:
+                if timed and times[r] is not None:
+                    unused.append(relations.label("seed_time", r))
                 continue
             ends = as_pairs(value, relations.label("pairs", r)).long().contiguous().clone()
             source, t = graph.schema.endpoints[r]
@@ -80,24 +85,29 @@ class LinkLoader(Loader):
                 label = relations.label("seed_time", r)
                 given.times = as_int64(times[r], label, ends.shape[1], "pairs").clone()
             if weights[t] is not None:
-                label, count = types.label("negative_weight", t), graph.node_counts[t]
+                label, count = types.label("negative_weight", t), graph.types[t].count
                 given.destination_weights = (
                     as_weights(weights[t], label, count, "nodes").double().contiguous()
                 )
             if as_flag(filter_negatives, "filter_negatives"):
                 given.avoided_relation = r
             if hide_targets:
-                # Time cannot hide an edge that has no time of its own.
-                exposed = {
-                    i for i, a in enumerate(graph.edge_arrays) if not timed or "times" not in a
-                }
-                given.hidden_in = sorted(exposed & {r})
-                given.hidden_reversed_in = sorted(exposed.intersection(reverses_of(data.graph, r)))
+                mirrors = reverses.mirrors(r)
+                given.hidden_in, given.reverses_anywhere = [r] * (r in exposed), not mirrors
+                given.hidden_reversed_in = [other for other in mirrors if other in exposed]
         if not targets:
             raise ValueError("pairs must hold the links to predict")
+        negatives = as_int(negatives, "negatives")
+        wanted = {given.destination_type for given in targets.values()}
+        for t, given_weights in enumerate(weights):
+            if given_weights is not None and (t not in wanted or not negatives):
+                unused.append(types.label("negative_weight", t))
+        if unused:
+            warnings.warn(f"no pair or negative uses {shown(unused)}", stacklevel=2)
         fixed = as_flag(fixed_negatives, "fixed_negatives")
         disjoint = drawing.options is not None and drawing.options.has_roots
-        links = C.LinkOptions(as_int(negatives, "negatives"), fixed=fixed, disjoint=disjoint)
+        links = C.LinkOptions(negatives, fixed=fixed, disjoint=disjoint)
+        links.exposed = sorted(exposed)
         making = drawing, batch_size, device, fetch, transform, num_workers
         recipe = Recipe.checked(data, LinkPlan(data, targets, links, excluded), *making)
         super().__init__(recipe, shuffle, drop_last, random_seed, distributed)

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import torch
 
+from khop._base import checksums
 from khop._base.engine import C
 from khop._base.sharing import portable
 from khop._data import Dataset
@@ -24,6 +25,9 @@ class Plan(Protocol):
     def seed_nodes(self) -> list[torch.Tensor]:
         """Where an epoch's batches start, by node type."""
 
+    def identity(self) -> list[object]:
+        """Tensors and plain values that differ between plans whose batches differ."""
+
 
 class NodePlan:
     batch = Batch
@@ -31,12 +35,16 @@ class NodePlan:
     def __init__(self, graph: Structure, seeds: C.Seeds) -> None:
         self.keys: Sequence[object] = graph.schema.types.keys
         self._seeds, self.size = seeds, sum(map(len, seeds.ids))
+        self._excluded = checksums.of_values(graph.ids_at(seeds.excluded))
 
     def epoch(self, schedule: C.Schedule, parts: C.PartitionedGraph | None = None) -> C.Epoch:
         return C.node_epoch(schedule, self._seeds)
 
     def seed_nodes(self) -> list[torch.Tensor]:
         return self._seeds.ids
+
+    def identity(self) -> list[object]:
+        return [self._seeds.ids, self._seeds.times, self._excluded]
 
 
 class LinkPlan:
@@ -69,3 +77,14 @@ class LinkPlan:
             ends[given.source_type].append(given.sources)
             ends[given.destination_type].append(given.destinations)
         return [torch.cat(ids) for ids in ends]
+
+    def identity(self) -> list[object]:
+        _, _, options, excluded = self._arguments
+        inputs = [
+            [
+                [t.sources, t.destinations, t.times, t.destination_weights],
+                [t.avoided_relation, t.hidden_in, t.hidden_reversed_in, t.reverses_anywhere],
+            ]
+            for t in self._inputs
+        ]
+        return [self.keys, inputs, options.negatives, options.fixed, self._graph.ids_at(excluded)]

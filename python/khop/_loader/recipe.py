@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from khop._base import devices
-from khop._base.arguments import as_function, as_int, as_names
+from khop._base.arguments import as_function, as_int, as_names, shown
 from khop._base.devices import Device
 from khop._base.engine import CPU, C
 from khop._data import Contents, Dataset, MissingTable, Place, Rows, Table, contents_of
@@ -65,7 +65,8 @@ class Recipe:
         names = frozenset(known if fetch is None else as_names(fetch, "fetch"))
         for name in names - known:
             raise ValueError(
-                f"fetch names the column {name!r}, but the dataset has {sorted(known)}"
+                f"fetch names the column {name!r}, but the dataset has "
+                f"{shown(sorted(known)) or 'none'}"
             )
         found = _device_of(contents_of(data))
         target = devices.usable_device(found if device is None else device)

@@ -9,6 +9,7 @@ import torch
 from khop._base.engine import CPU, C, context
 from khop._base.sharing import TensorMap
 from khop._graph import Structure
+from khop._sampling.options import NO_IDS
 
 
 class KnownDegrees(NamedTuple):
@@ -54,8 +55,15 @@ class LazyDegrees:
     def counts(self, without_loops: bool) -> torch.Tensor:
         without_loops = without_loops and self.loop_test()[1]
         if without_loops not in self._known:
-            seeds = self._excluding_loops() if without_loops else self.seeds
-            asked, device = (self.relation, self.options, seeds, *self.drawn), self.drawn[0].device
+            device = self.drawn[0].device
+            loops = self.graph.self_loops(self.relation, device) if without_loops else None
+            asked = (
+                self.relation,
+                self.options,
+                self.seeds,
+                *self.drawn,
+                loops or C.SelfLoops(NO_IDS, NO_IDS),
+            )
             self._known[without_loops] = (
                 C.eligible_degrees(context(), self.graph.native, *asked)
                 if device == CPU
@@ -64,13 +72,4 @@ class LazyDegrees:
         return self._known[without_loops]
 
     def loop_test(self) -> tuple[torch.Tensor, bool]:
-        return self.nodes, len(self.graph.self_loops(self.relation)) > 0
-
-    def _excluding_loops(self) -> C.Seeds:
-        loops = self.graph.self_loops(self.relation)
-        excluded = self.seeds.excluded or [loops[:0]] * len(self.graph.edge_arrays)
-        hidden = excluded[self.relation]
-        excluded[self.relation] = torch.cat([hidden, loops]).unique() if len(hidden) else loops
-        wider = C.Seeds(self.seeds.ids)
-        wider.times, wider.excluded = self.seeds.times, excluded
-        return wider
+        return self.nodes, len(self.graph.self_loops(self.relation, CPU).positions) > 0

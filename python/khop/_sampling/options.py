@@ -56,9 +56,9 @@ class Options:
         """The positions of the excluded edges, by relation, with those that the graph hides."""
         if self.exclude is None:
             return graph.hidden
-        relations, positions = graph.schema.relations, []
+        relations, counts, positions = graph.schema.relations, graph.edge_counts, []
         for r, value in enumerate(relations.unpack(self.exclude, "exclude")):
-            name, count = relations.label("exclude", r), graph.edge_counts[r]
+            name, count = relations.label("exclude", r), counts[r]
             ids = NO_IDS if value is None else as_selection(value, name, count, "edges")
             positions.append(graph.positions_of(r, ids))
         both = zip(positions, graph.hidden, strict=False)

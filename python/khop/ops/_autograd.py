@@ -42,7 +42,7 @@ def _saved(ctx: Saved) -> tuple[Source, torch.Tensor]:
 
 
 class _Aggregate(torch.autograd.Function):
-    """`backwards` sends rows against the edges. `mean` divides by in-degrees in either direction."""
+    """`backwards` sends rows against the edges. `mean` divides by in-degrees either way."""
 
     @staticmethod
     def forward(
@@ -85,7 +85,7 @@ class _Aggregate(torch.autograd.Function):
 def send(
     edges: Adjacency, x: Source, weights: Maybe, mean: bool, backwards: bool, columns: int
 ) -> torch.Tensor:
-    """An aggregation in either direction. Heads share a narrower `x`, and sum into a narrower result."""
+    """Aggregates either way. Heads share a narrower `x`, and sum into a narrower result."""
     out: torch.Tensor = _Aggregate.apply(edges, x, weights, mean, backwards, columns, x.dtype)
     return out
 

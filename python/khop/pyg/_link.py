@@ -11,7 +11,7 @@ from khop._base.arguments import ArrayLike, as_flag, as_int64, as_number, as_ten
 from khop._base.devices import Device
 from khop._base.engine import C, context
 from khop._data import Dataset
-from khop._graph import MAX_NODES, as_pairs, edges_of, is_key, reverses_of
+from khop._graph import MAX_NODES, Reverses, as_pairs, edges_of, is_key
 from khop._loader import Batch, LinkPlan, Plan, Transform, step_of
 from khop.pyg._attributes import Attributes
 from khop.pyg._base import Adapter, Drawing, NumNeighborsLike
@@ -58,7 +58,11 @@ class LinkNeighborLoader(Adapter):
         **kwargs: object,
     ) -> None:
         if (edge_label_time is None) != (time_attr is None):
-            raise ValueError("sampling by time needs both edge_label_time and time_attr")
+            missing = "time_attr" if time_attr is None else "edge_label_time"
+            raise ValueError(
+                f"sampling by time needs both edge_label_time and time_attr, but {missing!r} is "
+                "not set"
+            )
         kwargs.update(
             transform_sampler_output=transform_sampler_output, neighbor_sampler=neighbor_sampler
         )
@@ -150,7 +154,7 @@ class LinkNeighborLoader(Adapter):
         graph, schema = self._graph, self._whole.schema
         own = [r for r, key in enumerate(schema.relations.keys) if key == self._key]
         opposite = [r for r, ends in enumerate(schema.endpoints) if ends == self._ends[::-1]]
-        reverses = reverses_of(graph, own[0]) if own else opposite
+        reverses = Reverses(graph).of(own[0]) if own else opposite
         timed = {
             r
             for r in own + reverses

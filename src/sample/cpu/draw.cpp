@@ -186,9 +186,14 @@ void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   }
 }
 
-void count_eligible(const DrawRule& rule, const Frontier& frontier, Offset* counts) {
+void count_eligible(const DrawRule& rule, const Frontier& frontier, const SelfLoops& loops,
+                    Offset* counts) {
+  const LoopsView view = view_of(loops);
   for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
-    for (Offset i = 0; i < count; ++i) counts[first + i] = rule.count_eligible(lists[i]);
+    for (Offset i = 0; i < count; ++i) {
+      counts[first + i] =
+          rule.count_eligible(lists[i]) - rule.count_loops(lists[i], frontier.ids[first + i], view);
+    }
   });
 }
 

@@ -29,7 +29,8 @@ struct Draws {
 // Appends one destination to `draws` for each node of the frontier.
 void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws);
 
-// Writes each node's number of eligible edges.
-void count_eligible(const DrawRule& rule, const Frontier& frontier, Offset* counts);
+// Writes each node's number of eligible edges that are not among `loops`.
+void count_eligible(const DrawRule& rule, const Frontier& frontier, const SelfLoops& loops,
+                    Offset* counts);
 
 }  // namespace khop

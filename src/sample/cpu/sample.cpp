@@ -44,7 +44,8 @@ Sample sample(const Graph& graph, const SampleOptions& options, const Seeds& see
 
 Array<Offset> eligible_degrees(const Context& context, const Graph& graph, int relation,
                                const SampleOptions& options, const Seeds& seeds,
-                               const Array<Offset>& ids, const Array<Offset>& roots) {
+                               const Array<Offset>& ids, const Array<Offset>& roots,
+                               const SelfLoops& loops) {
   const DrawRule rule = rule_of(graph, relation, options, seeds);
   check_node_ids(context, "ids", ids, graph.types()[graph.relations()[relation].destination_type]);
   if (options.timed) {
@@ -55,7 +56,7 @@ Array<Offset> eligible_degrees(const Context& context, const Graph& graph, int r
   const Frontier nodes{ids, options.timed ? roots : Array<Offset>()};
   auto degrees = context.allocate<Offset>(ids.size());
   parallel_for(context, ids.size(), kGrain, [&](Offset first, Offset last) {
-    count_eligible(rule, nodes.slice(first, last), &degrees[first]);
+    count_eligible(rule, nodes.slice(first, last), loops, &degrees[first]);
   });
   return degrees;
 }

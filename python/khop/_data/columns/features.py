@@ -1,5 +1,6 @@
 """A column whose rows are spread over tiers of memory."""
 
+import warnings
 from collections.abc import Callable, Sequence
 
 import torch
@@ -77,6 +78,8 @@ class Features:
             as_cliques(cliques),
             as_choice(host, "host", ("auto", "pinned", "staged")),
         )
+        if cliques is not None and not self._tiers.sharded:
+            warnings.warn("cliques is not used without policy='shard'", stacklevel=2)
 
     @property
     def shape(self) -> torch.Size:
@@ -99,7 +102,8 @@ class Features:
         self._tiers.built(None if on_gpu is None or self.device == CPU else on_gpu.device)
         if on_gpu is not None and on_gpu.dtype == torch.int64 and on_gpu.dim() == 1 and len(ids):
             least, most = torch.stack(on_gpu.aminmax()).tolist()
-            if least >= 0 and most < len(self) and on_gpu.device == self.device:
+            like_a_mask = most <= 1 and len(ids) == len(self)
+            if least >= 0 and most < len(self) and on_gpu.device == self.device and not like_a_mask:
                 return TieredTable(self).gather(on_gpu.contiguous())
         rows = as_selection(ids, "ids", len(self), "rows")
         C.check_row_ids(context(), "ids", rows, len(self))

@@ -38,6 +38,9 @@ class PartialStructure(Structure):
         distinct: torch.Tensor = ids.unique()
         return distinct
 
+    def _ids_at(self, relation: int, positions: torch.Tensor) -> torch.Tensor:
+        return positions
+
     def fingerprint(self, relation: int, reverse: bool) -> int:
         return int(self._fingerprints[relation][reverse])
 
