@@ -225,3 +225,12 @@ def test_graphs_and_blocks_can_be_copied_after_a_backward_pass(duplicate):
 def test_what_is_wrong_or_not_offered_says_so(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("values", [[True, False, False], [2**62 + 1, 5, 6]])
+def test_flags_and_integers_are_copied_to_edges(values, device):
+    g = dgl.graph(([2, 0], [0, 1]), device=device)
+    g.ndata["v"] = v = torch.tensor(values, device=device)
+    g.apply_edges(dgl.function.copy_u("v", "u"))
+    g.apply_edges(dgl.function.copy_e("u", "e"))
+    torch.testing.assert_close((g.edata["u"], g.edata["e"]), (v[[2, 0]], v[[2, 0]]))

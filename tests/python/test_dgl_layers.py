@@ -141,3 +141,15 @@ def test_layers_take_blocks_without_edges_or_destinations(kind):
 def test_bad_input_is_named(call, error, words):
     with pytest.raises(error, match=words):
         call(dgl.graph(([0], [1])), torch.ones(2, 3))
+
+
+def test_a_relations_arguments_go_by_its_triple_or_its_name():
+    keys = ("a", "to", "c"), ("b", "to", "c")
+    g, x = dgl.heterograph(dict.fromkeys(keys, ([0], [0]))), dict.fromkeys("abc", torch.ones(1, 1))
+    layer = nn.HeteroGraphConv({"to": nn.GraphConv(1, 1, norm="none", weight=False, bias=False)})
+    ten, hundred = ({"edge_weight": torch.tensor([weight])} for weight in (10.0, 100.0))
+    assert layer(g, x, mod_kwargs={keys[0]: ten, keys[1]: hundred})["c"].item() == 110
+    assert layer(g, x, mod_kwargs={"to": ten, keys[1]: hundred})["c"].item() == 110
+    assert layer(g, x, mod_args={keys[0]: (None, ten["edge_weight"])})["c"].item() == 11
+    with pytest.warns(UserWarning, match="uses mod_kwargs for 'too'"):
+        layer(g, x, mod_kwargs={"too": ten})

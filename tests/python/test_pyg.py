@@ -210,3 +210,27 @@ def test_only_khop_pyg_needs_the_extra():
         """
     )
     assert "pip install 'khop[pyg]'" in result.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+@pytest.mark.parametrize("pairs", [EDGES, torch.cat([EDGES, EDGES[:, 1:3]], 1)])
+def test_edge_attributes_follow_edge_index_beside_an_adj_t_in_another_order(pairs, layout):
+    count = pairs.shape[1]
+    whole = torch.zeros(5, 5).index_put_(tuple(pairs.flip(0)), torch.arange(count) + 1.0, True)
+    adj_t = whole.to_sparse(layout=layout)
+    data = Data(edge_index=pairs, edge_attr=torch.arange(count), adj_t=adj_t, num_nodes=5)
+    batch = first(data, [-1], input_nodes=torch.arange(5), batch_size=5)
+    assert sorted(batch.edge_attr.tolist()) == list(range(count))
+    assert torch.equal(batch.edge_index, pairs[:, batch.edge_attr])
+    assert torch.equal(batch.adj_t.to_dense(), whole)
+
+
+def test_attributes_that_a_batch_could_not_cut_are_refused_by_name(data):
+    adj_t = torch.eye(5).to_sparse()
+    with pytest.raises(ValueError, match="sparse attribute 'adj_2hop'"):
+        first(Data(edge_index=EDGES, adj_2hop=adj_t, num_nodes=5), [1])
+    with pytest.raises(ValueError, match="edge_attr.* has 6 rows for 5 edges"):
+        first(Data(adj_t=adj_t, edge_attr=data.edge_attr, num_nodes=5), [1])
+    data.adj_t = adj_t
+    with pytest.raises(ValueError, match="edge_attr follows edge_index"):
+        first(data, [1])

@@ -120,3 +120,17 @@ def test_calls_and_samplers_keep_labels_with_their_targets(data):
 def test_bad_arguments_are_named(data, options, message):
     with pytest.raises((IndexError, ValueError), match=message):
         LinkNeighborLoader(data, [1], **options)
+
+
+def test_typed_data_without_edges_gives_batches_without_edges():
+    data = HeteroData(user={"x": torch.arange(3.0)}, item={"x": torch.arange(4.0)})
+    targets = RATES, torch.tensor([[2], [3]])
+    (batch,) = LinkNeighborLoader(data, [-1, -1], targets, batch_size=1)
+    assert (batch["user"].x.tolist(), batch["item"].x.tolist()) == ([2], [3])
+    assert (batch.edge_types, batch[RATES].edge_label_index.tolist()) == ([RATES], [[0], [0]])
+    assert "edge_index" not in batch[RATES]
+
+
+def test_time_attr_alone_is_refused_in_pygs_words(data):
+    with pytest.raises(ValueError, match="'edge_label_time' is not set"):
+        LinkNeighborLoader(data, [1], time_attr="at")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from khop._base.arguments import ArrayLike, as_choice, as_int64, as_tensor, check_mapping
+from khop._base.arguments import ArrayLike, as_choice, as_ids, as_tensor, check_mapping
 from khop._base.devices import Device, usable_device
 from khop._graph import Key, RelationKey, is_key
 from khop.dgl import _messages
@@ -148,7 +148,7 @@ class DGLGraph:
         return int(degrees) if isinstance(ids, numbers.Integral) else degrees.to(self.idtype)
 
     def _rows(self, ids: object, call: str, frame: Frame, of: str) -> torch.Tensor:
-        rows = as_int64(torch.atleast_1d(as_tensor(ids, call)), call)
+        rows = as_ids(torch.atleast_1d(as_tensor(ids, call)), call, frame.count, of)
         outside = rows[(rows < 0) | (rows >= frame.count)]
         if len(outside):
             local = "; block ids are local: they count from 0 and are not the graph's ids"

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import torch
 
 from khop._base.arguments import as_choice
+from khop._base.rows import FLOATS
 from khop._graph import Block
 from khop.dgl._errors import DGLError
-from khop.dgl._frame import Frame
+from khop.dgl._frame import Frame, rows_of
 from khop.dgl._functions import EdgeBatch, Fields, NodeFunction, apply_to, by_degree, run
 from khop.dgl._parts import Parts, Relation
 from khop.ops import edge_softmax, sddmm, spmm
@@ -62,6 +63,9 @@ def edge_fields(relation: Relation, message: object) -> Fields:
         return run(message, EdgeBatch(relation))
     (left, *others), at = message.operands(relation), message.places
     right = others[0] if others else None
+    if right is None and left.dtype not in FLOATS:  # a copy needs no arithmetic
+        ends = dict(zip(("src", "dst"), relation.block.edge_index, strict=True))
+        return {message.out: rows_of(left, ends[at[0]]) if at[0] in ends else left}
     out = sddmm(relation.block, left, right, message.op, left_at=at[0], right_at=at[-1])
     return {message.out: out.unsqueeze(-1) if message.op == "dot" and left.dim() > 1 else out}
 

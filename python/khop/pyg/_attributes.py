@@ -15,7 +15,7 @@ from khop._data import Dataset, contents_of, dataset_of
 from khop._graph import Graph, RelationKey, structure_of
 from khop._loader import Batch
 from khop._sampling import hops_of
-from khop.pyg._structure import PygData, entries_of, stores_of
+from khop.pyg._structure import NO_EDGES, PygData, entries_of, stores_of
 
 STRUCTURE = ("edge_index", "adj_t", "num_nodes")
 Select = Callable[[torch.Tensor], object]
@@ -63,10 +63,13 @@ class Attributes:
         if store is None or (of_edges and "edge_index" not in store and "adj_t" not in store):
             return columns
         if of_edges and "adj_t" in store:
-            columns["adj_t"] = entries_of(store["adj_t"]).values()
+            columns["adj_t"] = entries_of(store)[1]
         belongs = store.is_edge_attr if of_edges else store.is_node_attr
         for name, value in store.items():
-            if name in STRUCTURE or not belongs(name):
+            if name in STRUCTURE:
+                continue
+            if not belongs(name):
+                _check_shared(store, name)
                 continue
             key, dim = (of_edges, owner, name), self.blank.__cat_dim__(name, value, store)
             if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
@@ -103,6 +106,8 @@ class Attributes:
 
         mirrored = self._mirrored(batch) if subgraph_type == "bidirectional" else None
         for r, relation in enumerate(schema.relations.keys):
+            if relation[1] == NO_EDGES:
+                continue
             store, pairs = self.store(out, relation), hops.pairs[r]
             chosen: torch.Tensor | None = None
             has_ids = True
@@ -111,7 +116,7 @@ class Attributes:
                 has_ids = chosen is not None
             if "adj_t" in store:
                 shape = [len(hops.node_ids[t]) for t in reversed(schema.endpoints[r])]
-                order = (pairs[1] * shape[1] + pairs[0]).argsort()
+                order = (pairs[1] * shape[1] + pairs[0]).argsort(stable=True)
                 pairs, chosen = pairs[:, order], order if chosen is None else chosen[order]
             rows = self._rows(batch, True, r, chosen if has_ids else None)
             if not has_ids:
@@ -178,6 +183,20 @@ class Attributes:
         return [(torch.stack([both.row, both.col]), both.edge)]
 
 
+def _check_shared(store: BaseStorage, name: str) -> None:
+    """Refuses an attribute that every batch would get whole, though it follows the nodes."""
+    value, is_of_edges = store[name], "edge_index" in store or "adj_t" in store
+    is_sparse = hasattr(value, "tocsr") or getattr(value, "layout", torch.strided) != torch.strided
+    if not is_sparse or store.is_node_attr(name) or store.is_edge_attr(name):
+        return
+    sizes = tuple(store.size()) if is_of_edges else (store.num_nodes,) * 2
+    if getattr(value, "shape", ())[:2] in (sizes, sizes[::-1]):
+        raise ValueError(
+            f"the sparse attribute {name!r} has a row and a column for each node, so a batch "
+            "cannot take its rows alone; call it adj_t, or delete it"
+        )
+
+
 def _contents(data: PygData | Dataset) -> dict[tuple[int, str], object]:
     stores = [] if isinstance(data, Dataset) else data.stores
     return {(id(store), name): value for store in stores for name, value in store.items()}
@@ -218,11 +237,11 @@ def _selector(value: Any, dim: int) -> Select:
 def _matrix(
     pairs: torch.Tensor, values: torch.Tensor | None, shape: list[int], like: torch.Tensor
 ) -> torch.Tensor:
-    """`pairs` are distinct and sorted by destination, then source."""
+    """`pairs` are sorted by destination, then source. Only CSR keeps a pair's repeats apart."""
     if values is None:
         values = torch.ones(pairs.shape[1], dtype=like.dtype, device=pairs.device)
-    size = (*shape, *values.shape[1:])
+    size, is_csr = (*shape, *values.shape[1:]), like.layout == torch.sparse_csr
     matrix = torch.sparse_coo_tensor(
-        pairs.flip(0), values, size, is_coalesced=True, check_invariants=False
+        pairs.flip(0), values, size, is_coalesced=is_csr, check_invariants=False
     )
-    return matrix.to_sparse(layout=like.layout)
+    return matrix.coalesce().to_sparse(layout=like.layout)

@@ -16,6 +16,7 @@ from khop._base.arguments import (
     as_choice,
     as_flag,
     as_function,
+    as_ids,
     as_int,
     as_int64,
     as_text,
@@ -241,7 +242,7 @@ def _runs(batches: Iterable[object], count: int, name: str) -> Iterator[list[tor
     """Groups batches into what the engine makes in one pass: equal sizes, but for a short last."""
     run: list[torch.Tensor] = []
     for indices in batches:
-        items = as_int64(indices, name).clone()
+        items = as_ids(indices, name, count, "inputs").clone()
         if not len(items):
             raise ValueError(f"{name} gives an empty batch")
         for value in map(int, items.aminmax()):

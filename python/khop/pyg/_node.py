@@ -6,9 +6,8 @@ from typing import Any
 import torch
 from torch_geometric.sampler.base import SubgraphType
 
-from khop._base.arguments import ArrayLike, as_int64, as_selection, as_tensor
+from khop._base.arguments import ArrayLike, as_int64, as_node_ids, as_tensor
 from khop._base.devices import Device
-from khop._base.engine import C, context
 from khop._data import Dataset
 from khop._loader import Batch, NodePlan, Plan, Transform
 from khop._sampling import node_seeds
@@ -60,10 +59,8 @@ class NeighborLoader(Adapter):
         if given is None:
             self._seeds = torch.arange(node_type.count)
         else:
-            given = as_tensor(given, "input_nodes")
-            self._seeds = as_selection(given, "input_nodes", node_type.count, "nodes")
-            C.check_node_ids(context(), "input_nodes", self._seeds, node_type)
-            if input_id is None and given.dtype == torch.bool:
+            self._seeds = as_node_ids(given, "input_nodes", node_type)
+            if input_id is None and as_tensor(given, "input_nodes").dtype == torch.bool:
                 input_id = self._seeds
 
         self._times = None

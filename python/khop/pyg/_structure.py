@@ -14,24 +14,60 @@ from khop._graph import PLAIN, Graph, RelationKey, Structure, edges_of, from_edg
 
 PygData: TypeAlias = Data | HeteroData
 K = TypeVar("K")
+NO_EDGES = "khop.none"
 
 
 def stores_of(data: PygData) -> tuple[dict[str, BaseStorage], dict[RelationKey, BaseStorage]]:
     """The stores by node type and by relation, under khop's keys. `Data` has one for both."""
     if isinstance(data, HeteroData):
-        return dict(data.node_items()), dict(data.edge_items())
+        nodes, edges = dict(data.node_items()), dict(data.edge_items())
+        # A graph needs a relation, so one without edges stands in for none.
+        return nodes, edges or {(t, NO_EDGES, t): BaseStorage() for t in [*nodes][:1]}
     return {PLAIN.types.keys[0]: data.stores[0]}, {PLAIN.relations.keys[0]: data.stores[0]}
 
 
-def entries_of(adj_t: object) -> torch.Tensor:
-    """The matrix in sorted coordinate form. An edge's id is its position there."""
+def entries_of(store: BaseStorage) -> tuple[torch.Tensor, torch.Tensor]:
+    """The sources and destinations in `adj_t`, and their values, in the order of edge ids.
+
+    That is the order of `edge_index` if there is one too, and otherwise the sorted matrix's.
+    """
+    adj_t = store["adj_t"]
     if not isinstance(adj_t, torch.Tensor) or adj_t.layout == torch.strided:
         raise TypeError(
             f"adj_t must be a torch.sparse tensor, not a {type(adj_t).__name__}; use "
             "ToSparseTensor(layout=torch.sparse_csr), or give edge_index"
         )
-    entries: torch.Tensor = adj_t.to_sparse_coo().coalesce()
-    return entries
+    if adj_t.layout == torch.sparse_csr:  # its repeats are edges of their own, with own attributes
+        rows = torch.repeat_interleave(adj_t.crow_indices().diff()).long()
+        pairs, values = torch.stack([adj_t.col_indices().long(), rows]), adj_t.values()
+    else:
+        entries = adj_t.to_sparse_coo().coalesce()
+        pairs, values = entries.indices().flip(0), entries.values()
+    if "edge_index" not in store:
+        return pairs, values
+    listed = _listed_pairs(store).to(pairs.device).long()
+    if (matched := _values_for(listed, pairs, values, adj_t.shape[1])) is not None:
+        return listed, matched
+    for name in store:
+        if name not in ("edge_index", "adj_t") and store.is_edge_attr(name):
+            raise ValueError(f"{name} follows edge_index, but adj_t holds other edges; delete one")
+    return pairs, values
+
+
+def _values_for(
+    listed: torch.Tensor, pairs: torch.Tensor, values: torch.Tensor, width: int
+) -> torch.Tensor | None:
+    """Repeats of a pair take its entries in order, or share its one entry. None if pairs differ."""
+    (wanted, order), (held, places) = (
+        (ends[1] * width + ends[0]).sort(stable=True) for ends in (listed, pairs)
+    )
+    if torch.equal(wanted, held):
+        return values[places][order.argsort()]
+    distinct, entry, repeats = wanted.unique_consecutive(return_inverse=True, return_counts=True)
+    if not torch.equal(distinct, held):
+        return None
+    shares: torch.Tensor = values[places].movedim(0, -1) / repeats
+    return shares.movedim(-1, 0)[entry][order.argsort()]
 
 
 def graph_to_sample(data: object, time_attr: str | None, weight_attr: str | None) -> Graph:
@@ -69,9 +105,11 @@ def _pairs(store: BaseStorage) -> torch.Tensor:
     if "adj" in store:
         raise ValueError("the attribute adj is not supported; give edge_index or adj_t")
     if "adj_t" in store:
-        return entries_of(store["adj_t"]).indices().flip(0)
-    if "edge_index" not in store:
-        return torch.empty(2, 0, dtype=torch.int64)
+        return entries_of(store)[0]
+    return _listed_pairs(store) if "edge_index" in store else torch.empty(2, 0, dtype=torch.int64)
+
+
+def _listed_pairs(store: BaseStorage) -> torch.Tensor:
     pairs = store["edge_index"]
     return as_integers(pairs.as_tensor() if hasattr(pairs, "as_tensor") else pairs, "edge_index", 2)
 

@@ -1,12 +1,14 @@
 """DGL's layers for graphs with edge types."""
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import UnionType
 from typing import TypeVar, cast
 
 import torch
 
-from khop._base.arguments import as_choice, as_flag, as_function, as_int, check_mapping
-from khop._graph import Bipartite, Block, Key, is_key
+from khop._base.arguments import as_choice, as_flag, as_function, as_int, check_mapping, shown
+from khop._graph import Bipartite, Block, Key, RelationKey, is_key
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import rows_of
 from khop.dgl._graph import DGLGraph, parts_of
@@ -163,8 +165,8 @@ class HeteroGraphConv(torch.nn.Module):
         self,
         g: DGLGraph,
         inputs: _ByType | tuple[_ByType, _ByType],
-        mod_args: Mapping[str, Sequence[object]] | None = None,
-        mod_kwargs: Mapping[str, Mapping[str, object]] | None = None,
+        mod_args: Mapping[Key, Sequence[object]] | None = None,
+        mod_kwargs: Mapping[Key, Mapping[str, object]] | None = None,
     ) -> dict[str, torch.Tensor]:
         """`inputs` is a dict by node type, or a pair of them. An edge type without is left out."""
         parts = parts_of(g, "HeteroGraphConv")
@@ -172,6 +174,8 @@ class HeteroGraphConv(torch.nn.Module):
             check_mapping(given, "HeteroGraphConv's inputs", "node type")
         sources, destinations = expand_as_pair(inputs, g)
         results: dict[str, list[torch.Tensor]] = {t: [] for t in parts.destinations}
+        args = _by_relation(mod_args, "mod_args", parts.relations, list | tuple)
+        kwargs = _by_relation(mod_kwargs, "mod_kwargs", parts.relations, Mapping)
         for key in parts.relations:
             source, name, destination = key
             if source not in sources or destination not in destinations:
@@ -180,18 +184,25 @@ class HeteroGraphConv(torch.nn.Module):
             if known not in self.mods:
                 raise DGLError(f"HeteroGraphConv has no module for the edge type {key}")
             pair = sources[source], destinations[destination]
-            args = _for_type(mod_args, "mod_args", name, ())
-            kwargs = _for_type(mod_kwargs, "mod_kwargs", name, {})
-            results[destination].append(self.mods[known](g[key], pair, *args, **kwargs))
+            out = self.mods[known](g[key], pair, *args.get(key, ()), **kwargs.get(key, {}))
+            results[destination].append(out)
         join, found = self._join, [(t, rows) for t, rows in results.items() if rows]
         return {t: join(rows, t) if callable(join) else joined(rows, join) for t, rows in found}
 
 
-def _for_type(given: Mapping[str, T] | None, name: str, etype: str, default: T) -> T:
+def _by_relation(
+    given: Mapping[Key, T] | None, name: str, keys: Iterable[RelationKey], kind: type | UnionType
+) -> dict[RelationKey, T]:
+    """An edge type's entry is the one under its triple, or else under its name."""
     if given is None:
-        return default
+        return {}
     check_mapping(given, name, "edge type")
-    value = given.get(etype, default)
-    if not isinstance(value, Mapping if default == {} else list | tuple):
-        raise TypeError(f"{name}[{etype!r}] must be a {type(default).__name__}, not {value!r:.60}")
-    return value
+    entries: dict[object, T] = dict(given.items())
+    for key, value in entries.items():
+        if not isinstance(value, kind):
+            wanted = "dict" if kind is Mapping else "tuple"
+            raise TypeError(f"{name}[{key!r}] must be a {wanted}, not {value!r:.60}")
+    chosen = {key: key if key in entries else key[1] for key in keys}
+    if unused := entries.keys() - chosen.values():
+        warnings.warn(f"no edge type of the graph uses {name} for {shown(unused)}", stacklevel=4)
+    return {key: entries[entry] for key, entry in chosen.items() if entry in entries}
