@@ -8,6 +8,8 @@ import random
 import time
 from collections import Counter
 
+from khop._base import checksums
+
 SECONDS = float(os.environ.get("KHOP_FUZZ_SECONDS", 0))
 
 NUMBERS = [0, 1, 2, 3, -1, -2, 255, 10**5, 2**31 - 1, 2**31, 2**63 - 1, 2**63, 2**64, 10**400]
@@ -79,3 +81,8 @@ def damaged_json(rng, data):
     if rng.randrange(4) == 0:
         return damaged_bytes(rng, json.dumps(json.loads(data)).encode())
     return json.dumps(damaged_document(rng, json.loads(data))).encode()
+
+
+def resealed(data):
+    """A stored JSON file whose checksum fits again, so that the checks behind it are reached."""
+    return checksums.sealed(data) or data

@@ -18,6 +18,7 @@ import torch
 from safetensors.torch import load_file
 
 import khop
+from damage import resealed
 from khop.cli import main
 from khop.cli._app import with_flags
 from support import public_data
@@ -178,7 +179,9 @@ def test_ids_stay_text_and_a_graph_without_features_trains(tmp_path):
 @pytest.mark.parametrize("name", ["moved", "a" * 300])
 def test_a_run_whose_dataset_is_gone_says_so(demo, tmp_path, fails, name):
     path = shutil.copytree(demo / "run", tmp_path / "run") / "checkpoint.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"dataset": name}))
+    path.write_bytes(
+        resealed(json.dumps(json.loads(path.read_text()) | {"dataset": name}).encode())
+    )
     assert "is gone; name it with --dataset" in fails("predict", path.parent, "--out", "p.csv")
 
 
@@ -192,9 +195,13 @@ def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
 @pytest.mark.parametrize(
     ("name", "change", "reason"),
     [
-        ("checkpoint.json", lambda b: b.replace(b'"version": 1', b'"version": 2'), "version 2"),
+        ("checkpoint.json", lambda b: b.replace(b'"version": 2', b'"version": 3'), "version 3"),
         ("checkpoint.json", lambda b: b[:50], "not JSON"),
-        ("checkpoint.json", lambda b: b.replace(b'"hidden": 128', b'"hidden": 9'), "mismatch"),
+        (
+            "checkpoint.json",
+            lambda b: resealed(b.replace(b'"hidden": 128', b'"hidden": 9')),
+            "mismatch",
+        ),
         ("model.safetensors", lambda b: b[:-9], "damaged"),
     ],
 )
@@ -209,6 +216,8 @@ def test_a_newer_or_damaged_checkpoint_is_refused(demo, tmp_path, fails, name, c
     [
         (["--fanouts", "ten"], "like 15,10"),
         (["--epochs", 0], "at least 1"),
+        (["--hidden", 2**62], "must be at most 1048576"),
+        (["--hidden", 2**20, "--fanouts", "2,2,2"], "the process's limit is"),
         (["--lr", "nan"], "must be at least 0 and finite"),
         (["--lr", "1e30"], "lower --lr"),
         (["--model", "forest"], "'sage'"),

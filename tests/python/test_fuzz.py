@@ -16,7 +16,7 @@ import pytest
 import torch
 
 import khop
-from damage import NUMBERS, PIECES, damaged_bytes, damaged_document, damaged_json, fuzz
+from damage import NUMBERS, PIECES, damaged_bytes, damaged_document, damaged_json, fuzz, resealed
 from khop._base.arguments import as_bytes
 from khop._data import contents_of
 from khop._importer.spec import read_schema
@@ -173,7 +173,7 @@ def test_a_checkpoint_may_spell_a_number_as_a_long_integer(imported):
     def with_mean(data):
         found = json.loads(data)
         found["task"]["objective"]["mean"] = 2**100
-        return json.dumps(found).encode()
+        return resealed(json.dumps(found).encode())
 
     with changed(imported / "run" / "checkpoint.json", with_mean):
         assert set(khop.predict(imported / "run")["prediction"]) == {2.0**100}
@@ -188,7 +188,7 @@ def test_a_damaged_checkpoint_is_refused_or_predicts(stored, imported):
 
     def target(rng):
         run = rng.choice(runs)
-        with changed(run / "checkpoint.json", lambda data: damaged_json(rng, data)):
+        with changed(run / "checkpoint.json", lambda data: resealed(damaged_json(rng, data))):
             return admitted(lambda: predict(run), run.parent, "the run")
 
     fuzz(target, 200)

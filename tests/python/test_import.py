@@ -8,7 +8,7 @@ import torch
 
 import khop
 from imported import PATH, edges_of, load, times_of, write
-from khop._importer import read_pairs
+from khop._importer import Clock, read_pairs
 
 duckdb = pytest.importorskip("duckdb")
 
@@ -29,6 +29,11 @@ pytestmark = pytest.mark.usefixtures("scratch_folder")
         "% sym unweighted\n% 3 3 3\n1  2 \n 2\t3\r\n# halfway\n3 1\n\n",
         "1 2\t7\n2 3\t8\n3 1\t9\n",
         "src,dst\n1,2\nsrc,dst\n2,3\n3,1\n",
+        "1,2\n  \n2,3\n\t\n3,1\n ",
+        "1,2\n2,3\r\n3,1\r",
+        "1::2::5::978300760\n2::3::4::978300761\n3::1::1::978300762\n",
+        "to_address,from_address\n2,1\n3,2\n1,3\n",
+        "timestamp,a,type,b\n7,1,x,2\n8,2,x,3\n9,3,y,1\n",
     ],
 )
 def test_untidy_files_give_the_clean_result(text):
@@ -42,8 +47,6 @@ def test_untidy_files_give_the_clean_result(text):
         ("source,target\n", {}, "no edges"),
         ("a,b\nc,d\n", {}, "`header=True` or `header=False`"),
         ("1,2\n2,3\n3,1,9\n", {}, "e.csv.*Line: 3"),
-        ("1,2\n  \n2,3\n", {}, "line 2 holds only spaces"),
-        ("1,2\n2,3\r\n3,1\n", {}, "mixes LF and CRLF"),
         ('src,dst\n1,2\n2,"3\n3,1\n', {}, "unterminated quote"),
         ("1 2\n2 3\n3\n", {}, "e.csv.*not have 2 values"),
         ("a,b\n1,2\n".encode("utf-16"), {}, "not UTF-8"),
@@ -138,7 +141,7 @@ def test_node_and_edge_times_share_a_unit():
     [("20,10,7\n", [7]), ("t,dst,src\n7,10,20\n", [7]), ("source,target,score\n20,10,7\n", None)],
 )
 def test_the_columns_of_pairs_go_by_their_names_or_else_by_their_order(text, times):
-    pairs, found = read_pairs(write("p.csv", text), [np.array([10, 20])] * 2, "integer")
+    pairs, found = read_pairs(write("p.csv", text), [np.array([10, 20])] * 2, Clock("integer", 9))
     assert (pairs.tolist(), None if found is None else found.tolist()) == ([[1], [0]], times)
 
 

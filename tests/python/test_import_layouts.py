@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import khop
-from imported import edges_of, write
+from imported import edges_of, times_of, write
 from support import public_data
 
 pytest.importorskip("duckdb")
@@ -91,16 +91,17 @@ def test_acm():
         ("chesapeake.mtx", {}, 39, 340),
     ],
 )
-def test_published_edge_lists(name, options, nodes, edges):
+def test_published_edge_lists(name, options, nodes, edges, caplog):
     graph = khop.import_tables("data", public_data(f"edge_lists/{name}"), **options).graph
     assert (sum(graph._structure.node_counts), sum(graph._structure.edge_counts)) == (nodes, edges)
     assert len(graph._structure.edge_counts) == (11 if "relation" in options else 1)
+    assert "warning" not in caplog.text
 
 
-def write_ogb(files):
+def write_ogb(files, folder="ogb", undirected=True):
     for name, text in files.items():
-        write(f"ogb/{name}.csv.gz", text)
-    return khop.import_tables("data", "ogb", undirected=True)
+        write(f"{folder}/{name}.csv.gz", text)
+    return khop.import_tables("data", folder, undirected=undirected)
 
 
 def test_an_ogb_folder():
@@ -133,3 +134,62 @@ def test_a_typed_ogb_folder():
     )
     assert edges_of(data, ("paper", "rev_writes", "author")) == [(1, 2)]
     assert data.nodes["paper"]["y"].tolist() == [[1, 0], [1, 1]]
+
+
+ONE_EDGE = {"raw/edge": "0,1\n", "raw/num-node-list": "3\n", "raw/num-edge-list": "1\n"}
+
+
+@pytest.mark.parametrize("undirected", [False, True])
+@pytest.mark.parametrize("folder", ["ogbn_products", "ogbn_proteins", "ogbl_ddi"])
+def test_ogbs_undirected_graphs_get_both_directions_once(folder, undirected):
+    assert edges_of(write_ogb(ONE_EDGE, folder, undirected)) == [(0, 1), (1, 0)]
+
+
+def test_an_unknown_ogb_folder_names_undirected_and_a_cut_one_is_refused(caplog):
+    assert edges_of(write_ogb(ONE_EDGE, undirected=False)) == [(0, 1)]
+    assert "`undirected=True`" in caplog.text
+    with pytest.raises(ValueError, match="declares 2 entries, but has 1"):
+        write_ogb({"raw/num-edge-list": "2\n"})
+
+
+def test_an_ogb_link_folder_gives_its_training_edges_with_years_weights_and_relations(caplog):
+    caplog.set_level("INFO")
+    write("ogbl_collab/split/time/test.pt", "a pickle, which is never opened")
+    data = write_ogb(
+        ONE_EDGE | {"raw/edge_year": "2004\n", "raw/edge_weight": "2\n"}, "ogbl_collab", False
+    )
+    assert (edges_of(data), times_of(data)) == ([(0, 1), (1, 0)], [2004, 2004])
+    assert data.graph._structure.edge_arrays[0]["weights"].tolist() == [2, 2]
+    assert "not used: 'split/time'" in caplog.text
+    data = write_ogb(ONE_EDGE | {"raw/edge_reltype": "7\n"}, "ogbl_wikikg2", False)
+    assert edges_of(data, ("node", "7", "node")) == [(0, 1)]
+
+
+def test_a_binary_ogb_folder():
+    for part, nodes in (("train", "2\n"), ("valid", "0\n"), ("test", "1\n")):
+        write(f"ogb/split/time/{part}.csv.gz", nodes)
+    write("ogb/raw/notes.txt", "")
+    x, sizes = np.arange(6.0).reshape(3, 2), {"num_nodes_list": [3], "num_edges_list": [2]}
+    np.savez(
+        "ogb/raw/data.npz",
+        edge_index=[[0, 2], [1, 1]],
+        node_feat=x,
+        node_year=[[5], [6], [7]],
+        **sizes,
+    )
+    np.savez("ogb/raw/node-label.npz", node_label=[[1], [np.nan], [0]])
+    data = khop.import_tables("data", "ogb")
+    assert (edges_of(data), data.nodes["x"].tolist()) == ([(0, 1), (2, 1)], x.tolist())
+    assert (data.nodes["y"].tolist(), data.nodes["time"].tolist()) == ([1, -1, 0], [1, 2, 0])
+    assert data.graph._structure.node_arrays[0]["times"].tolist() == [5, 6, 7]
+
+
+def test_a_typed_binary_ogb_folder():
+    write("ogb/raw/triplet-type-list.csv.gz", "author,writes,paper\n")
+    np.savez("ogb/raw/edge_index_dict.npz", author___writes___paper=[[2], [1]])
+    np.savez("ogb/raw/num_nodes_dict.npz", author=[3], paper=[2])
+    np.savez("ogb/raw/node_feat.npz", paper=np.eye(2))
+    np.savez("ogb/raw/node-label.npz", paper=[[1], [0]])
+    data = khop.import_tables("data", "ogb")
+    assert edges_of(data, ("author", "writes", "paper")) == [(2, 1)]
+    assert (data.nodes["paper"]["y"].tolist(), data.graph.num_nodes["author"]) == ([1, 0], 3)

@@ -84,3 +84,15 @@ def test_typed_inference_equals_the_forward_pass_and_respects_a_cut_off(device, 
 def test_a_model_with_its_own_forward_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match="khop.nn.Sequential"):
         khop.infer(torch.nn.Linear(2, 2), random_graph())
+
+
+@pytest.mark.slow
+def test_a_compiled_model_inside_ddp_or_around_it_is_inferred_as_the_model():
+    data, model = khop.Dataset(random_graph(), {"x": torch.randn(300, 3)}), khop.nn.GCN(3, 4, 2, 2)
+    khop.distributed.init()
+    try:
+        ddp = torch.nn.parallel.DistributedDataParallel
+        for wrapped in (torch.compile(ddp(model)), ddp(torch.compile(model))):
+            assert torch.equal(khop.infer(wrapped, data), khop.infer(model, data))
+    finally:
+        torch.distributed.destroy_process_group()

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import khop
+from damage import resealed
 from khop._training import checkpoint, links, loop, top_k
 from khop._training.models import Decoder
 from khop._training.objectives import Number, Tags
@@ -114,7 +115,7 @@ def test_training_stops_early_and_resumes_to_the_same_weights(tmp_path, monkeypa
             khop.fit(tmp_path / "d", tmp_path / "run", **options)
     saved = tmp_path / ".run.progress.safetensors"
     whole = saved.read_bytes()
-    saved.write_bytes(whole.replace(b'"best_epoch"', b'"best_epock"'))
+    saved.write_bytes(resealed(whole.replace(b'"best_epoch"', b'"best_epock"')))
     with pytest.raises(ValueError, match="progress.safetensors is damaged.*'best_epoch'"):
         khop.fit(tmp_path / "d", tmp_path / "run", **options)
     saved.write_bytes(whole)

@@ -7,11 +7,13 @@ from pathlib import Path
 import pytest
 
 import khop
+from damage import resealed
+from khop._data import verify_stored
 from khop._data.partitions.store import PART, PARTITIONS
 from khop._data.storage import DATASET
 from khop._training.checkpoint import CHECKPOINT
 
-FORMAT_1 = Path(__file__).parent / "format1"
+FORMAT_1, FORMAT_2 = (Path(__file__).parent / f"format{n}" for n in (1, 2))
 FORMATS = {"dataset": [DATASET], "partitions": [PARTITIONS, PART], "nodes-run": [CHECKPOINT]}
 
 
@@ -21,8 +23,9 @@ def use(folder):
     return khop.open(folder)
 
 
-def make_version_2(path):
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 2}))
+def set_version(path, version):
+    entries = json.loads(path.read_text()) | {"version": version}
+    path.write_bytes(resealed(json.dumps(entries).encode()))
 
 
 def write_each(folder):
@@ -42,30 +45,46 @@ def write_each(folder):
 )
 def test_a_newer_version_is_refused(tmp_path, file):
     stored = shutil.copytree(FORMAT_1, tmp_path / "stored")
-    make_version_2(stored / file)
-    with pytest.raises(ValueError, match=f"{Path(file).name} has format version 2.*upgrade khop"):
+    set_version(stored / file, 3)
+    with pytest.raises(ValueError, match=f"{Path(file).name} has format version 3.*upgrade khop"):
         use(stored / Path(file).parts[0])
 
 
 @pytest.mark.parametrize("raised", FORMATS)
 def test_raising_one_version_leaves_the_others_alone(tmp_path, monkeypatch, raised):
     for kind in FORMATS[raised]:
-        monkeypatch.setitem(vars(kind), "version", 2)
+        monkeypatch.setitem(vars(kind), "version", 3)
     write_each(tmp_path)
     for name, kinds in FORMATS.items():
         files = [path for kind in kinds for path in (tmp_path / name).rglob(kind.file)]
         versions = {json.loads(path.read_text())["version"] for path in files}
-        assert versions == {2 if name == raised else 1}
-        make_version_2(files[0])
+        assert versions == {3 if name == raised else 2}
+        set_version(files[0], 3)
         if name == raised:
             use(tmp_path / name)
         else:
-            with pytest.raises(ValueError, match="format version 2"):
+            with pytest.raises(ValueError, match="format version 3"):
                 use(tmp_path / name)
 
 
-def test_a_dataset_and_a_checkpoint_are_written_as_the_first_release_wrote_them(tmp_path):
+def test_a_dataset_and_a_checkpoint_are_written_as_format_2_has_them(tmp_path):
     write_each(tmp_path)
-    for file in ("dataset/manifest.json", "nodes-run/checkpoint.json"):
-        now, then = (json.loads((folder / file).read_text()) for folder in (tmp_path, FORMAT_1))
-        assert now == then
+    file = "dataset/manifest.json"
+    assert (tmp_path / file).read_bytes() == (FORMAT_2 / file).read_bytes()
+    now, then = (
+        json.loads((f / "nodes-run/checkpoint.json").read_text()) for f in (tmp_path, FORMAT_2)
+    )
+    of_weights = {"crc32": None, "checksums": None}
+    assert now | of_weights == then | of_weights
+
+
+def test_the_stored_format_2_is_whole_and_means_the_same():
+    for name in ("dataset", "partitions"):
+        assert verify_stored(FORMAT_2 / name) == len([*(FORMAT_2 / name).rglob("*.*")])
+        options = {"batch_size": 1, "seed_time": {"user": [3]}, "weighted": True}
+        (batch,) = khop.NodeLoader(khop.open(FORMAT_2 / name), {"user": [0]}, [-1], **options)
+        assert batch.x["item"].to_dense().tolist() == [[0, 2]]
+    for run, columns in json.loads((FORMAT_2 / "expected.json").read_text()).items():
+        found = khop.predict(FORMAT_2 / run)
+        assert found["prediction"].tolist() == columns["prediction"]
+        assert found["probability"].tolist() == pytest.approx(columns["probability"], abs=1e-5)

@@ -4,6 +4,7 @@
 - `arguments`: checks that turn what users pass into what the engine takes.
 - `devices`, `group`: GPUs, and the other ranks of a job.
 - `rows`: tensors as the engine's matrices.
-- `records`: the JSON that khop stores, and its format versions.
-- `files`, `sharing`, `queue`: writing folders, and sending tensors to other processes.
+- `records`, `checksums`: the JSON that khop stores, its format versions, and finding damage.
+- `folders`, `files`: replacing a folder in one step, and tensors as files.
+- `sharing`, `queue`: sending tensors to other processes.
 """

@@ -6,6 +6,7 @@ refuses the NaN that a user's metadata may hold.
 
 import contextlib
 import json
+import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Annotated, TypeVar, get_args
 
 import msgspec
+
+from khop._base import checksums
 
 T = TypeVar("T")
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -34,6 +37,10 @@ class _Header(msgspec.Struct):
     version: Annotated[int, msgspec.Meta(ge=1)]
 
 
+class _Sealed(msgspec.Struct):
+    checksums: dict[str, str]
+
+
 @dataclass(frozen=True)
 class Format:
     """A kind of folder, and the JSON file in it that says what it holds."""
@@ -52,9 +59,29 @@ class Format:
             return False
 
     def write(self, folder: Path, record: msgspec.Struct, more: Mapping[str, object] = {}) -> None:
-        header = {"format": self.name, "version": self.version, **more}
-        text = json.dumps(header | msgspec.to_builtins(record), indent=1)
-        (folder / self.file).write_text(text + "\n")
+        """Writes the JSON file, with its own checksum and those of khop's files beside it."""
+        files = (p for p in sorted(folder.iterdir()) if re.fullmatch(self.own_names, p.name))
+        sums = {path.name: checksums.of_file(path) for path in files if path.is_file()}
+        header = {"format": self.name, "version": self.version, **checksums.BLANK_SEAL, **more}
+        text = json.dumps(header | msgspec.to_builtins(record) | {"checksums": sums}, indent=1)
+        with naming(folder / self.file):
+            (folder / self.file).write_bytes(checksums.sealed(text.encode() + b"\n"))
+
+    def verify(self, folder: Path) -> int:
+        """Reads every file through. Returns their number, or 0 for version 1, which has no sums."""
+        with explaining(folder, self.file):
+            entries, data = self.load(folder), (folder / self.file).read_bytes()
+            if entries["version"] == 1 and "crc32" not in entries:
+                return 0
+            if checksums.sealed(data) != data:
+                raise checksums.mismatch(self.file)
+            sums = convert(entries, _Sealed, self.file).checksums
+            for name, expected in sums.items():
+                if not (re.fullmatch(self.own_names, name) and (folder / name).is_file()):
+                    raise ValueError(f"the file {name!r:.60} is missing")
+                if checksums.of_file(folder / name) != expected:
+                    raise checksums.mismatch(name)
+            return 1 + len(sums)
 
     def load(self, folder: Path, expected: Mapping[str, object] = {}) -> dict[str, object]:
         """The file's entries, if this khop reads its version and they include `expected`."""
@@ -117,3 +144,14 @@ def explaining(path: Path, file: str) -> Iterator[None]:
         raise UnreadableError(f"cannot open {path}: {file} lacks the entry {error}") from error
     except _SIGNS_OF_DAMAGE as error:
         raise UnreadableError(f"cannot open {path}: {error}") from error
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Gives this name to the system's errors that lack one, such as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise

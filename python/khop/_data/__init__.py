@@ -12,8 +12,8 @@ from khop._data.contents import Contents, Place, Tables, labelled
 from khop._data.dataset import Dataset, as_dataset, contents_of, dataset_of, open_whole
 from khop._data.ids import IdArray
 from khop._data.manifest import Feature, import_record
-from khop._data.open import open_dataset
+from khop._data.open import open_dataset, verify_stored
 from khop._data.partitions.dataset import PartitionedDataset, gather_nodes
-from khop._data.partitions.store import PARTITIONS, write_partitions
+from khop._data.partitions.store import MAX_PARTS, PARTITIONS, write_partitions
 from khop._data.split import LinkPart, split_links
 from khop._data.storage import DATASET

@@ -54,6 +54,8 @@ class Feature(Struct):
     mean: Finite | UnsetType = UNSET
     std: Finite | UnsetType = UNSET
     categories: list[str] | UnsetType = UNSET
+    offset: Finite | UnsetType = UNSET  # taken from each number before it was stored
+    fill: Finite | UnsetType = UNSET  # what the gaps hold, and no other cell does
 
     def __post_init__(self) -> None:
         if self.categories is not UNSET and len(self.categories) != self.width:
@@ -70,6 +72,7 @@ class ImportedType(Struct):
     label: Label = field(default_factory=lambda: Label("none"))
     splits: list[str] = field(default_factory=list)
     features: list[Feature] = field(default_factory=list)
+    id_like: list[str] = field(default_factory=list)
 
 
 class ImportedRelation(Struct):

@@ -1,6 +1,7 @@
-"""Opening either kind of stored dataset."""
+"""Opening and verifying either kind of stored dataset."""
 
 import os
+from pathlib import Path
 
 from khop._base.arguments import as_path
 from khop._base.records import explaining
@@ -21,3 +22,10 @@ def open_dataset(path: str | os.PathLike[str]) -> Dataset:
         if not (folder / store.PARTITIONS.file).exists():
             return open_whole(folder)
         return PartitionedDataset(folder)
+
+
+def verify_stored(folder: Path) -> int:
+    """Checks a dataset, its partitions or one part against its checksums, as `Format.verify`."""
+    if (folder / store.PARTITIONS.file).exists():
+        return store.verify_partitions(folder)
+    return (store.PART if store.PART.describes(folder) else storage.DATASET).verify(folder)

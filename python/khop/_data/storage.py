@@ -7,7 +7,8 @@ from pathlib import Path
 
 import torch
 
-from khop._base.files import DTYPES, dtype_name, map_tensor, replacing_folder, write_tensor
+from khop._base.files import DTYPES, dtype_name, map_tensor, write_tensor
+from khop._base.folders import replacing_folder
 from khop._base.records import Format, Named, convert, explaining
 from khop._base.rows import is_sparse, sparse_matrix
 from khop._data.columns.given import as_table
@@ -19,7 +20,7 @@ from khop._graph import PLAIN, RELATION_ARRAYS, Schema, Structure, graph_of
 
 MANIFEST = "manifest.json"
 _OWN_NAMES = r"manifest\.json|(nodes|edges)\d+-[\w-]+\.npy"
-DATASET = Format("khop-dataset", 1, MANIFEST, "dataset", _OWN_NAMES)
+DATASET = Format("khop-dataset", 2, MANIFEST, "dataset", _OWN_NAMES)
 _STRUCTURE_DTYPES = {
     **{name: [torch.int32] for name in ("indices", "owners", "rows")},
     "weights": [torch.float32, torch.float64],

@@ -8,4 +8,4 @@ from khop._importer.api import import_tables
 from khop._importer.lookup import read_assignment, read_pairs
 from khop._importer.output import check_output, write_table
 from khop._importer.spec import DROPPABLE
-from khop._importer.table import shown
+from khop._importer.times import Clock

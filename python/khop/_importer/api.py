@@ -8,9 +8,9 @@ from pathlib import Path
 from khop._base.arguments import as_bytes, as_choice, as_flag, as_list, as_names, as_path, as_text
 from khop._data import Dataset, open_whole
 from khop._importer.build import build
+from khop._importer.files import is_path
 from khop._importer.ogb import ogb_spec
 from khop._importer.spec import DROPPABLE, EdgeSpec, NodeSpec, Rules, Spec, is_npy, read_schema
-from khop._importer.table import is_path
 
 # The arguments that suit any import. All others describe tables, as a schema does too.
 _GENERAL = ("path", "schema", "drop", "add_nodes", "fill_missing", "time_format", "memory")
@@ -48,7 +48,7 @@ def import_tables(
 
     Args:
         path: The dataset's folder. Only a dataset or an empty folder is replaced.
-        edges: The edge table, a Matrix Market file or an OGB folder.
+        edges: The edge table, an adjacency matrix, a file such as GraphML, or an OGB folder.
         source: The column that edges start from; by default a conventional name, or the first.
         target: The column that edges point at, likewise.
         relation: A column of relation names, which makes a typed graph of the node type "node".
@@ -97,7 +97,8 @@ def import_tables(
         own.features = Path(features) if is_path(features) else features
         own.label, own.time = _rows(label, "label"), _rows(node_time, "node_time")
         if feature_columns is not None:
-            listed = [feature_columns] if isinstance(feature_columns, str) else feature_columns
+            is_one = isinstance(feature_columns, str)
+            listed = [feature_columns] * bool(feature_columns) if is_one else feature_columns
             listed = as_list(listed, "feature_columns", "columns")
             own.feature_columns = [_column(column, "feature_columns") for column in listed]
         name = "" if relation is None else "node"

@@ -12,6 +12,8 @@ import torch
 from khop._base.arguments import as_tensor
 from khop._data import ColumnLike, as_table
 from khop._importer.database import SLICE_VALUES, Array, Database
+from khop._importer.files import check_fetched
+from khop._importer.numbers import Numbers, warn_if_blurred
 from khop._importer.table import Table
 
 
@@ -37,12 +39,17 @@ class RowArray:
             tensor = as_tensor(source, self.title).detach().cpu()
             return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
         if not isinstance(source, Path):
+            if np.ma.is_masked(source):  # its gaps are not the values under the mask
+                return np.ma.filled(np.ma.asarray(source, float), np.nan)
             try:
-                return source if hasattr(source, "tocsr") else np.asarray(source)
+                rows: Any = source if hasattr(source, "tocsr") else np.asarray(source)
+                # NumPy turns a NaN among text into the word.
+                return np.array(source, object) if rows.dtype.kind == "U" else rows
             except ValueError as error:
                 raise ValueError(f"{self.title} is not rectangular: {error}") from error
         if not source.is_file():
             raise FileNotFoundError(f"{source} does not exist")
+        check_fetched(source)
         dense = source.suffix.lower() == ".npy"
         try:
             if dense:
@@ -53,7 +60,7 @@ class RowArray:
                 return scipy.sparse.load_npz(source)
         except (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             kind = "an array of numbers from numpy.save" if dense else "a SciPy sparse matrix"
-            raise ValueError(f"{source} is not {kind}, or is cut short: {error}") from error
+            raise ValueError(f"{source} is not {kind}, or is cut short: {error!s:.120}") from error
         return _grid(Table(self.db, source, role, False, bool))
 
     def values(self) -> Array:
@@ -101,6 +108,8 @@ class RowArray:
         if count and not fill:
             raise self._not_finite(count, first)
         array: Array = self.array
+        if array.dtype.itemsize > 4 or array.dtype.kind in "iu":
+            warn_if_blurred(array, self.title)
         usable = array.dtype in (np.float16, np.float32) and array.flags.c_contiguous
         if usable and self.kept is None and not count:
             return array
@@ -110,10 +119,11 @@ class RowArray:
 
 def _grid(table: Table) -> Array:
     """A table of numbers and nothing else, as OGB has them."""
-    table.load(table.columns)
-    for i in table.columns:
+    table.load([], packed=True)
+    rows = table.numbers(missing="'nan'")
+    for i in np.flatnonzero(Numbers(rows).has_words)[:10].tolist():
+        table.unpack([i])
         remedy = "this file goes by row number; pass a table with a header or ids as `nodes`"
         unreadable = f"c{i} IS NOT NULL AND TRY_CAST(c{i} AS FLOAT) IS NULL"
         table.refuse(unreadable, [i], "a value that is not a number", remedy)
-    double = len(table.columns) == 1  # labels or times, which float32 might round
-    return table.db.matrix(table.sql, [f"c{i}" for i in table.columns], double).numpy()
+    return rows

@@ -1,21 +1,25 @@
 """Carries out an import: tables to arrays in a scratch folder, and those to a dataset."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from khop._base.files import check_replaceable, scratch_folder
+from khop._base.arguments import shown
+from khop._base.folders import check_replaceable, scratch_folder
 from khop._data import DATASET, ColumnLike, Dataset
 from khop._graph import Graph, Key, RelationKey
-from khop._importer import values
+from khop._importer import graphs
 from khop._importer.columns import node_columns
 from khop._importer.database import Array, Database, scratch_database
 from khop._importer.edges import EdgeTable, Relation
+from khop._importer.files import extension, files_of, is_path
 from khop._importer.nodes import NodeType
-from khop._importer.spec import Rules, Spec
-from khop._importer.table import is_path
+from khop._importer.notes import note, warn
+from khop._importer.spec import EdgeSpec, NodeSpec, Rules, Spec
+from khop._importer.times import common_unit, times_of
 
 
 class _Nodes(NamedTuple):
@@ -52,9 +56,28 @@ def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
         data.save(path)
 
 
+def _read_graph_file(db: Database, edges: EdgeSpec, nodes: NodeSpec) -> None:
+    """Puts the tables that a file in a graph's own format holds in the place of that file."""
+    if not is_path(edges.file) or extension(Path(edges.file)) not in graphs.KINDS:
+        return
+    file, *more = files_of(os.fspath(edges.file))
+    if more:
+        raise ValueError(f"{edges.file} matches many files, but each holds a graph; name one")
+    edges.file, own_nodes = graphs.read_graph(db, file)
+    by_row = nodes.arrays() and extension(file) != ".adjlist"  # whose nodes are sorted
+    if nodes.file is None and edges.source_type == edges.target_type:
+        nodes.file = own_nodes
+        if by_row:
+            warn(f"{file}: an array's rows are taken to be in the order of its nodes, not by id")
+    elif attributes := (own_nodes.layout.header or [])[1:]:
+        note(f"{file}: its nodes' attributes are not used: {shown(attributes)}")
+
+
 def _read(
     db: Database, spec: Spec, rules: Rules
 ) -> tuple[dict[str, _Nodes], dict[RelationKey, Relation], dict[str, object]]:
+    for edges in spec.edges:
+        _read_graph_file(db, edges, spec.nodes[edges.source_type])
     types = {name: NodeType(db, name, own, rules) for name, own in spec.nodes.items()}
     tables = [EdgeTable(db, own, rules) for own in spec.edges]
     for table in tables:
@@ -65,9 +88,11 @@ def _read(
         raise ValueError(f"{tables[0].table.title} has no edges, and there are no nodes")
 
     timed = {name: own.column("time") for name, own in types.items() if own.spec.time is not None}
-    times = {name: values.times(*column, rules.time_format) for name, column in timed.items()}
-    unit = values.common_unit([*times.values(), *(t.times for t in tables if t.times)])
+    times = {name: times_of(*column, rules.time_format) for name, column in timed.items()}
+    unit = common_unit([*times.values(), *(t.times for t in tables if t.times)])
 
+    if unit is None and rules.time_format is not None:
+        warn("`time_format` is not used without `time` or `node_time`")
     nodes, records = {}, {}
     for name, own in types.items():
         time = None

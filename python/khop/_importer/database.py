@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import numpy.typing as npt
 import torch
+
+from khop._base.records import naming
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -54,6 +55,9 @@ class Database:
         self._connection.register(name, frame)
         return name
 
+    def scratch_file(self) -> Path:
+        return self._folder / f"scratch{next(self._numbers)}"
+
     def arrays(self, query: str) -> list[Array]:
         return list(self._connection.execute(query).fetchnumpy().values())
 
@@ -67,9 +71,9 @@ class Database:
 
     def spool(self, pieces: Iterator[Array], dtype: torch.dtype) -> torch.Tensor:
         """The pieces end to end, as a flat tensor that is mapped from a scratch file."""
-        path = self._folder / f"array{next(self._numbers)}"
+        path = self.scratch_file()
         numpy_dtype = torch.empty(0, dtype=dtype).numpy().dtype
-        with path.open("wb") as file:
+        with naming(path), path.open("wb") as file:
             for piece in pieces:
                 file.write(np.ascontiguousarray(piece, numpy_dtype).reshape(-1).data)
         if path.stat().st_size == 0:
@@ -87,6 +91,17 @@ class Database:
         floats = [f"coalesce(CAST({c} AS {kind}), CAST('nan' AS {kind}))" for c in columns]
         rows = (np.stack(part, axis=1) for part in self.slices(table, floats))
         return self.spool(rows, dtype).view(-1, len(columns))
+
+    def unpacked(self, table: str, items: str, width: int, number: str) -> Array:
+        """A float64 row for each list, whose entries are `number`, an expression of `item`.
+
+        Unlike `matrix`, its queries do not grow with the width.
+        """
+        step = max(SLICE_VALUES // width, 1)
+        listed = f"SELECT unnest(list_resize(coalesce({items}, []), {width})) AS item FROM {table}"
+        spans = (f"rowid >= {n} AND rowid < {n + step}" for n in range(0, self.count(table), step))
+        rows = (self.arrays(f"SELECT {number} FROM ({listed} WHERE {span})")[0] for span in spans)
+        return self.spool(rows, torch.float64).view(-1, width).numpy()
 
 
 def connect(path: str = ":memory:", **settings: str | int) -> "DuckDBPyConnection":
@@ -110,12 +125,10 @@ def plain_errors(subject: str) -> Iterator[None]:
         raise MemoryError(f"{subject}: {cause}; raise `memory`, or free some disk") from error
     except duckdb.Error as error:
         if "state machine" in str(error):
-            cause = "it mixes LF and CRLF line ends, or has a stray quote; save it again as CSV"
-        elif blank := re.search(r"Line: (\d+)\nOriginal Line: [ \t]+\r?\n", str(error)):
-            cause = f"line {blank[1]} holds only spaces; delete them"
+            cause = "it has a stray quote; save it again as CSV"
         else:
             lines = str(error).split("\nPossible")[0].split("\nLINE")[0].splitlines()
-            lines = [line[:200] for line in lines if line.strip()]
+            lines = [line[:120] for line in lines if line.strip()]
             cause = "; ".join(lines[:2] + lines[2:][-1:])  # the place, the row and the reason
         kind = OSError if isinstance(error, duckdb.OperationalError) else ValueError
         raise kind(f"{subject}: {cause.removeprefix('Invalid Input Error: ')}") from error

@@ -5,21 +5,16 @@ from typing import NamedTuple
 
 import torch
 
+from khop._base.arguments import shown
 from khop._graph import REVERSE_PREFIX, RelationKey
-from khop._importer import values
+from khop._importer import ends, values
 from khop._importer.database import Database
 from khop._importer.nodes import NodeType
+from khop._importer.notes import note, warn
 from khop._importer.spec import EdgeSpec, Rules
-from khop._importer.table import Table, log, normalised
+from khop._importer.table import Table, normalised, role_in
+from khop._importer.times import times_of
 
-SOURCES = (
-    "source", "src", "from", "head", "subject", "sourceid", "srcid", "fromid", "fromnodeid",
-    "sourcenode", "fromnode", "startid", "node1", "id1", "u",
-)  # fmt: skip
-TARGETS = (
-    "target", "dst", "dest", "destination", "to", "tail", "object", "targetid", "dstid", "toid",
-    "tonodeid", "targetnode", "tonode", "endid", "node2", "id2", "v",
-)  # fmt: skip
 _MOST_RELATIONS = 10_000
 
 
@@ -32,20 +27,6 @@ class Relation(NamedTuple):
     reverse_of: RelationKey | None = None
 
 
-def find_ends(table: Table, ends: list[int | None], others: list[int | None]) -> list[int]:
-    """The source and the target, as given, by usual names or by order; then unused columns."""
-    for end, names in enumerate((SOURCES, TARGETS)):
-        if ends[end] is None:
-            ends[end] = table.conventional(names, ends + others)
-    free = table.free(ends + others)
-    if len(free) < ends.count(None):
-        raise ValueError(
-            f"{table.title} needs a source and a target column, but has {table.names}; "
-            "columns are separated by commas, semicolons, tabs, bars or spaces"
-        )
-    return [free.pop(0) if end is None else end for end in ends] + free
-
-
 class EdgeTable:
     def __init__(self, db: Database, spec: EdgeSpec, rules: Rules) -> None:
         self.db, self.spec, self.rules = db, spec, rules
@@ -53,26 +34,24 @@ class EdgeTable:
         self.relation = table.find_optional(spec.relation)
         self.weight = table.find_optional(spec.weight)
         self.time = table.find_optional(spec.time)
-        self.ends = self._choose_ends()
-        self.shape = table.layout.shape if table.layout else None
+        self.ends, unused = self._choose_ends()
+        self.ids = table.layout.ids if table.layout else None
+        shape = [*map(len, self.ids or ())]
         self.undirected = spec.undirected or bool(table.layout and table.layout.symmetric)
         if self.undirected and spec.source_type != spec.target_type:
             raise ValueError(
                 f"{table.title} joins two node types, so it cannot be undirected; "
                 "use reverse = true"
             )
-        if self.shape and self.shape[0] != self.shape[1] and spec.source_type == spec.target_type:
+        if len(set(shape)) > 1 and spec.source_type == spec.target_type:
             raise ValueError(
-                f"{table.title} is a {self.shape[0]} by {self.shape[1]} matrix, so its rows and "
+                f"{table.title} is a {shape[0]} by {shape[1]} matrix, so its rows and "
                 "columns are different nodes; give them two node types in a `schema`"
             )
-        table.load([*self.ends, self.relation, self.weight, self.time])
-        guessed = spec.target is None and self.ends == (0, 1) and len(table.names) == 3
-        if guessed and table.names[1] == "2" and self.weight is None and self.time is None:
-            self._suggest_relation()
+        self._load(unused)
         self.times = None
         if self.time is not None:
-            self.times = values.times(table, self.time, rules.time_format)
+            self.times = times_of(table, self.time, rules.time_format)
         self._weights = None if self.weight is None else self._checked_weights(self.weight)
         self._complete = self._check_complete()
 
@@ -82,27 +61,39 @@ class EdgeTable:
         names = [name for name in map(str, filter(None, asked)) if not name.isdecimal()]
         if not cells.isdisjoint(map(normalised, names)):
             return sum(map(bool, row)) > 1
-        return not (cells.isdisjoint(SOURCES) or cells.isdisjoint(TARGETS))
+        if sum(cell.lower().endswith("_id") for cell in row) > 1:
+            return True
+        roles = set(map(role_in, row))
+        return not (roles.isdisjoint(ends.SOURCES) or roles.isdisjoint(ends.TARGETS))
 
-    def _choose_ends(self) -> tuple[int, int]:
-        table = self.table
-        ends = [table.find_optional(self.spec.source), table.find_optional(self.spec.target)]
-        source, target, *free = find_ends(table, ends, [self.relation, self.weight, self.time])
+    def _choose_ends(self) -> tuple[tuple[int, int], list[int]]:
+        table, others = self.table, [self.relation, self.weight, self.time]
+        given = [table.find_optional(self.spec.source), table.find_optional(self.spec.target)]
+        source, target, *free = ends.find_ends(table, given, others)
         if source == target:
             raise ValueError(f"{table.title}: {table.names[source]!r} is both source and target")
-        if self.spec.source is None or self.spec.target is None:
-            unused = ", ".join(repr(table.names[i]) for i in free)
-            log.info(
-                f"{table.title}: edges run from column {table.names[source]!r} "
-                f"to column {table.names[target]!r}" + f"; not used: {unused}" * bool(free)
-            )
-        return source, target
+        first, second = (shown([table.names[end]]) for end in (source, target))
+        said = [f"edges run from column {first} to column {second}"] * (None in given)
+        said += [f"not used: {shown(table.names[i] for i in free)}"] * bool(free)
+        if said:
+            note(f"{table.title}: {'; '.join(said)}")
+        return (source, target), free
 
-    def _suggest_relation(self) -> None:
-        """Triples without a header would otherwise pass as edges that point at their relations."""
-        table = self.table
-        if not (table.count(f"c1 IN (SELECT c0 FROM {table.sql})") or values.is_numeric(table, 1)):
-            log.warning(f"warning: if the rows of {table.title} are triples, pass `relation=2`")
+    def _load(self, unused: list[int]) -> None:
+        """Also warns where the rows suggest another reading than the one that was chosen."""
+        table, spec, (source, target) = self.table, self.spec, self.ends
+        is_rdf = bool(table.layout and table.layout.is_rdf)
+        is_guess = spec.target is None and not (self.ids or is_rdf or ends.is_usual(table, target))
+        spare = unused[0] if unused and is_guess else None
+        table.load([source, target, self.relation, self.weight, self.time, spare])
+        if is_rdf and unused:
+            warn(f"{table.title} holds triples; `relation=2` keeps their predicates apart")
+        if spare is not None:
+            ends.doubt_ends(table, source, target, spare)
+        if spec.source_type == spec.target_type:
+            ends.doubt_one_kind(table, source, target)
+        if spec.header is None:
+            ends.doubt_size(table, source, target)
 
     def _checked_weights(self, column: int) -> str:
         weights = values.numbers(self.table, column)
@@ -124,12 +115,12 @@ class EdgeTable:
 
     def _note_dropped(self, count: int, what: str) -> None:
         if count:
-            log.info(f"{self.table.title}: {what} dropped: {count:,}")
+            note(f"{self.table.title}: {what} dropped: {count:,}")
 
     def offer_ids(self, types: dict[str, NodeType]) -> None:
         for end, name in enumerate((self.spec.source_type, self.spec.target_type)):
-            extent = self.shape[end] if self.shape else None
-            types[name].mention(self.table, self.ends[end], self._complete, extent)
+            declared = self.ids[end] if self.ids else None
+            types[name].mention(self.table, self.ends[end], self._complete, declared)
 
     def relations(self, types: dict[str, NodeType], time_unit: str | None) -> Iterator[Relation]:
         """Edges keep the order of their rows; an undirected table's reverses come after them."""
@@ -163,7 +154,7 @@ class EdgeTable:
 
         # With the sources once more below the targets, the last two rows are the reverse relation.
         rows = ["s", "t"] + ["s"] * spec.reverse
-        ends = db.vector(ordered, rows, torch.int32).view(len(rows), sum(n for _, n in sizes))
+        pairs = db.vector(ordered, rows, torch.int32).view(len(rows), sum(n for _, n in sizes))
         weight = db.vector(ordered, ["weight"], torch.float64) if self._weights else None
         time = db.vector(ordered, ["stamp"], torch.int64) if self.times else None
         db.run(f"DROP TABLE {ordered}")
@@ -172,10 +163,10 @@ class EdgeTable:
             part, start = slice(start, start + size), start + size
             key = (spec.source_type, name, spec.target_type)
             weights, times = (None if a is None else a[part] for a in (weight, time))
-            yield Relation(key, ends[:2, part], weights, times, self.undirected)
+            yield Relation(key, pairs[:2, part], weights, times, self.undirected)
             if spec.reverse:
                 reverse = (key[2], REVERSE_PREFIX + name, key[0])
-                yield Relation(reverse, ends[1:, part], weights, times, self.undirected, key)
+                yield Relation(reverse, pairs[1:, part], weights, times, self.undirected, key)
 
     def _numbered(self, types: dict[str, NodeType], time_unit: str | None) -> str:
         """A table of the edges in no order, where a dangling end is NULL."""
@@ -197,12 +188,17 @@ class EdgeTable:
             f"SELECT count(*), min(position), arg_min(CAST(s IS NOT NULL AS INTEGER), position) "
             f"FROM {numbered} WHERE s IS NULL OR t IS NULL"
         )
+        shift = (source, target)[end].shift() if count else None
         if count and "dangling" not in self.rules.drop:
             what = f"an id that is not among {(source, target)[end].origin}"
             remedy = '`drop="dangling"` leaves them out, and `add_nodes=True` adds their nodes'
-            raise table.fault(count, row, [self.ends[end]], what, remedy)
+            raise table.fault(count, row, [self.ends[end]], what, shift or remedy)
+        if shift:
+            warn(f"{table.title}: {shift}")
         self._note_dropped(count, "dangling edges")
         db.run(f"DROP TABLE {table.sql}")
+        for nodes in (source, target):
+            nodes.forget(table)
         return numbered
 
     def _kept(self, numbered: str) -> str:

@@ -1,21 +1,21 @@
-"""Labels and splits.
+"""Labels.
 
 An unlabelled node has the class -1, or NaN for a number and in each entry of a multi-label row.
 """
 
-from pathlib import Path
-
 import numpy as np
 import torch
 
+from khop._base.arguments import shown
 from khop._importer import values
-from khop._importer.database import Database, literal, literals
-from khop._importer.features import MOST_CATEGORIES, Record, categories
+from khop._importer.database import literal, literals
+from khop._importer.features import MOST_CATEGORIES, categories
 from khop._importer.nodes import NodeType
-from khop._importer.table import Table, log
+from khop._importer.notes import note, warn
+from khop._importer.numbers import Numbers, Record, loses_digits
+from khop._importer.table import Table
 
-# A split column stores each part's place here, or -1.
-PARTS = (("train", "training"), ("val", "valid", "validation", "dev"), ("test", "testing"))
+_PERHAPS_NO_LABEL = ("na", "none", "?", "-", "unknown", "unlabelled", "unlabeled")
 
 
 def labels_of(nodes: NodeType) -> tuple[torch.Tensor, Record]:
@@ -33,7 +33,9 @@ def labels_of(nodes: NodeType) -> tuple[torch.Tensor, Record]:
     kind = kind or _kind(table, column, numeric)
     record: Record = {"column": table.names[column], "kind": kind}
     if kind == "number":
-        return table.db.matrix(table.sql, [values.numbers(table, column)]).view(-1), record
+        y = table.db.matrix(table.sql, [values.numbers(table, column)], double=True)
+        spread = Numbers(y.numpy())
+        return (y if loses_digits(spread.least, spread.most)[0] else y.float()).view(-1), record
     y, classes = _class(table, column, numeric) if kind == "class" else _multi_label(table, column)
     return y, {**record, "classes": classes}
 
@@ -46,13 +48,49 @@ def _kind(table: Table, column: int, numeric: bool) -> str:
     text = f"CAST({values.available(table, column)} AS VARCHAR)"
     fraction = rf"regexp_matches({text}, '[.,]\d*[1-9]|\d[eE]-')"
     fractional, distinct = table.row(f"bool_or({fraction})", f"count(DISTINCT {text})")
-    return "number" if fractional or distinct > MOST_CATEGORIES else "class"
+    [count, most] = table.row(f"count({text})", f"max(TRY_CAST({text} AS DOUBLE))")
+    said = f"{table.title}: the {distinct:,} values of {shown([table.names[column]])} are read as"
+    if fractional or distinct > MOST_CATEGORIES:
+        if not fractional and (most or 0) <= distinct:
+            warn(f'{said} numbers; pass `label_kind="class"` if they number classes')
+        return "number"
+    if distinct > 20 and ((most or 0) > distinct or count < 3 * distinct):
+        warn(f'{said} classes; pass `label_kind="number"` if they are amounts')
+    return "class"
+
+
+def _named(table: Table, column: int) -> str:
+    """The cells as text, with NULL for what programs write where they have no value."""
+    text = f"CAST(c{column} AS VARCHAR)"
+    return f"CASE WHEN lower({text}) NOT IN ({literals(values.NO_VALUE)}) THEN {text} END"
+
+
+def _without_minus_one(table: Table, name: str) -> str:
+    """-1 marks a node without a label, unless it is one of two signs or of negative classes."""
+    count, others, signs = table.row(
+        f"count_if({name} = '-1')",
+        f"count_if({name} <> '-1' AND starts_with({name}, '-'))",
+        f"bool_and({name} IN ('-1', '1', '+1')) AND bool_or({name} <> '-1')",
+    )
+    if not count:
+        return name
+    if signs or others:
+        note(f"{table.title}: the label -1 is a class; an empty cell marks a node without one")
+        return name
+    warn(
+        f"{table.title}: the {count:,} nodes with the label -1 are read as unlabelled; if it is a "
+        "class, write the classes as words or from 0"
+    )
+    return f"nullif({name}, '-1')"
 
 
 def _class(table: Table, column: int, numeric: bool) -> tuple[torch.Tensor, list[str]]:
-    db, name = table.db, f"CAST(c{column} AS VARCHAR)"
+    db, name = table.db, _named(table, column)
     if numeric:  # 2.0 is the class 2
         name = rf"regexp_replace(CAST({values.available(table, column)} AS VARCHAR), '[.,]0+$', '')"
+        name = _without_minus_one(
+            table, f"CASE WHEN {_named(table, column)} IS NOT NULL THEN {name} END"
+        )
     names = f"(SELECT rowid AS node, {name} AS name FROM {table.sql})"
     classes = db.create(
         f"SELECT name FROM (SELECT DISTINCT name FROM {names} WHERE name IS NOT NULL) "
@@ -64,43 +102,18 @@ def _class(table: Table, column: int, numeric: bool) -> tuple[torch.Tensor, list
     )
     found = db.arrays(f"SELECT name FROM {classes}")[0].tolist()
     values.warn_of_lookalikes(db, classes, "name", "classes")
+    doubtful = [c for c in found if c.lower() in _PERHAPS_NO_LABEL or c in ("-99", "-100", "-999")]
+    if doubtful:
+        warn(f"{table.title}: {shown(doubtful)} is a class; an empty cell marks a node without one")
     return db.vector(codes, ["code"], torch.int64), found
 
 
 def _multi_label(table: Table, column: int) -> tuple[torch.Tensor, list[str]]:
     items = f"CAST(c{column} AS VARCHAR[])"
     if column not in table.lists:  # a;b or a|b or a,b or ['a', 'b']
-        bare = f"""trim(CAST(c{column} AS VARCHAR), '[]''" ')"""
+        bare = f"""trim({_named(table, column)}, '[]''" ')"""
         items = rf"""regexp_split_to_array({bare}, '[''"]?\s*[;|,]\s*[''"]?')"""
     names = categories(table, column, items)
     lists = table.db.create(f"SELECT {items} AS items FROM {table.sql}")
     y = table.db.matrix(lists, [f"list_contains(items, {literal(name)})" for name in names])
     return y, names
-
-
-def split_of(table: Table, column: int) -> torch.Tensor | None:
-    """The column as a split, if it names the training part and at least one other."""
-    if column not in table.texts:
-        return None
-    cases = (f"WHEN lower(c{column}) IN ({literals(w)}) THEN {i}" for i, w in enumerate(PARTS))
-    part = f"CASE {' '.join(cases)} ELSE -1 END"
-    counted = table.db.run(f"SELECT {part}, count(*) FROM {table.sql} GROUP BY 1")
-    sizes: dict[int, int] = dict(counted)
-    if 0 not in sizes or not sizes.keys() & {1, 2}:
-        return None
-    log.info(
-        f"{table.title}: column {table.names[column]!r} is a split: {sizes[0]:,} train, "
-        f"{sizes.get(1, 0):,} validation, {sizes.get(2, 0):,} test, {sizes.get(-1, 0):,} other"
-    )
-    return table.db.vector(table.sql, [part], torch.int8)
-
-
-def split_from_files(db: Database, folder: Path, count: int) -> torch.Tensor:
-    """OGB's form: a file of node numbers for each part."""
-    split = torch.full((count,), -1, dtype=torch.int8)
-    for part, name in enumerate(("train", "valid", "test")):
-        table = Table(db, folder / f"{name}.csv.gz", "split", False, bool)
-        table.load([0])
-        node = values.index(table, 0, count, "node", [0])
-        split[db.vector(table.sql, [node], torch.int64)] = part
-    return split

@@ -4,19 +4,19 @@ DuckDB can guess this too, but it settles doubtful cases silently, at the price 
 """
 
 import csv
-import gzip
 import itertools
 import re
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
+
+from khop._base.arguments import shown
 
 BLANKS = " "  # as a separator: any run of spaces and tabs
 WORD = r'"[^"]*"|[^ \t]+'
-_HEAD_LINES = 1000
+MOST_COLUMNS = 50_000
 _MOST_TITLE_ROWS = 20
+_LIST_NAME = re.compile(r"list|feat|emb|vec|attr|values", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[.,]?\d[-+\d.,:/ TZeE]*")  # dates too
 
 Row = list[str]
@@ -28,42 +28,59 @@ class Layout:
     separator: str
     skip: int  # the rows above the data, header included
     width: int
-    header: Row | None = None
+    header: Row | None = None  # if it is shorter than the rows, its last name is for the rest
     titles: list[str] = field(default_factory=list)
-    # What a Matrix Market file declares.
-    shape: tuple[int, int] | None = None
+    is_rdf: bool = False  # N-Triples: subject, predicate, object and a full stop
+    promised: int | None = None  # how many edges a comment says that there are
+    # What a matrix or a graph's own format declares.
+    ids: tuple[range, range] | None = None  # of its rows and of its columns
     entries: int | None = None
     symmetric: bool = False
 
 
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
+def layout_of(
+    path: str, lines: list[str], header: bool | None, is_header: IsHeader, separator: str = ""
+) -> Layout:
     """`is_header` recognises a row by the column names that the caller expects."""
-    lines = read_lines(path, _HEAD_LINES)
-    if lines and lines[0].lower().startswith("%%matrixmarket"):
+    if lines[0].lower().startswith("%%matrixmarket"):
         return _matrix_market(path, lines)
+    if any(line.count(mark) >= MOST_COLUMNS for line in lines for mark in "\t;|,"):
+        raise ValueError(f"{path} has a line of more cells than the limit of {MOST_COLUMNS:,}")
+    csv.field_size_limit(max(csv.field_size_limit(), *map(len, lines)))
     try:
-        separator, rows = _split(lines)
+        separator, rows = (separator, _cells(lines, separator)) if separator else _split(lines)
     except csv.Error as error:
         raise ValueError(f"{path} has a quote that is never closed ({error})") from error
+    layout = _arranged(path, separator, rows, header, is_header)
+    if layout.width > MOST_COLUMNS:
+        raise ValueError(f"{path} has {layout.width:,} columns; the limit is {MOST_COLUMNS:,}")
+    if said := re.search(r"(?m)^#.*\bEdges: (\d{1,18})\b", "".join(lines[: layout.skip])):
+        layout.promised = int(said[1])
+    return layout
+
+
+def _arranged(
+    path: str, separator: str, rows: list[Row], header: bool | None, is_header: IsHeader
+) -> Layout:
     filled = [i for i, row in enumerate(rows) if any(row)]
     body = [i for i in filled if not _is_comment(rows[i])]
     if not filled:
         raise ValueError(f"{path} is empty")
 
+    if not header and body and all(rows[i][3:] == ["."] for i in body):
+        return Layout(separator, body[0], 4, is_rdf=True)
     if header is not False:
         for i in filled:
             names = _uncommented(rows[i])
             if i > (body or filled)[:_MOST_TITLE_ROWS][-1] or (i in body and _is_data(rows[i])):
                 break
             fits = i in body or (body and len(names) == len(rows[body[-1]]))
-            if fits and is_header(names):
+            after = next((rows[n] for n in body if n > i), [])
+            listed = i in body and _ends_in_list(names, after, is_header)
+            if fits and (listed or is_header(names)):
                 titles = [separator.join(rows[t]) for t in body if t < i]
                 separator = separator if len(names) > 1 else ","
-                return Layout(separator, i + 1, len(names), names, titles)
+                return Layout(separator, i + 1, len(after if listed else names), names, titles)
     if not body:
         raise ValueError(f"{path} holds only comments")
 
@@ -86,34 +103,46 @@ def layout_of(path: Path, header: bool | None, is_header: IsHeader) -> Layout:
     return Layout(separator, start, width, None, titles)
 
 
-def read_lines(path: Path, most: int | None = None) -> list[str]:
-    try:
-        with (gzip.open if is_gzip(path) else open)(path, "rt", encoding="utf-8-sig") as file:
-            lines = list(itertools.islice(file, most))
-        if any("\0" in line for line in lines):
-            raise UnicodeError
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from error
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is not a whole gzip file: {error}") from error
-    return lines
+def _ends_in_list(names: Row, row: Row, is_header: IsHeader) -> bool:
+    """Whether the last of too few names stands for the rest of a row, as in JODIE's files."""
+    if not (1 < len(names) < len(row) and all(names) and _is_data(row[len(names) - 1 :])):
+        return False
+    if any(map(_NUMBER.fullmatch, names)) or not all(row[len(names) :]):
+        return False
+    # One name too few may also mean row names, or a decimal comma without quotes.
+    is_named = " " not in names[-1] and _LIST_NAME.search(names[-1])
+    return bool(is_named and len(names) > 2) or (is_header(names) and len(row) > len(names) + 1)
+
+
+def _cells(lines: list[str], separator: str) -> list[Row]:
+    single = separator if len(separator) == 1 else "\x1e"
+    marked = (line.replace(separator, single) for line in lines)
+    reader = csv.reader(marked, delimiter=single, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in reader]
 
 
 def _split(lines: list[str]) -> tuple[str, list[Row]]:
     """The separator that gives the most rows the same number of cells, and those rows."""
     words = [[word.strip('"') for word in re.findall(WORD, line.strip())] for line in lines]
     best, best_share = None, 0.49
-    for separator in "\t;|,":  # in a tie, commas are decimal marks or part of the text
+    # "Gene::7 Gene::9" has two ids, but "7::9::2024-01-01 09:30" has three cells.
+    width, share = _usual_width(words)
+    spaced = [row for row in words if len(row) > 1 and not _is_comment(row)]
+    in_ids = (
+        width > 1
+        and share == 1
+        and any("::" in "".join(r[1:]) or r[0].count("::") < 2 for r in spaced)
+    )
+    # In a tie, commas are decimal marks or part of the text.
+    for separator in [*"\t;|,", *["::"] * (not in_ids)]:
         if any(separator in line for line in lines):
-            reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-            rows = [[cell.strip() for cell in row] for row in reader]
-            width, share = _usual_width(rows)
-            if width > 1 and share > best_share:
-                best, best_share = (separator, rows), share
+            rows = _cells(lines, separator)
+            cells, rows_share = _usual_width(rows)
+            if cells > 1 and rows_share > best_share:
+                best, best_share = (separator, rows), rows_share
     if best is None:
         return BLANKS, words
     numbers = all(_is_data(row) for row in words if row and not _is_comment(row))
-    width, share = _usual_width(words)
     plain = not any(re.search("[-:/]", word) for word in words[-1])  # a date may hold a space
     if best[0] == "\t" and numbers and plain and share == 1 and width > _usual_width(best[1])[0]:
         return BLANKS, words  # tabs and spaces together, as KONECT has them
@@ -150,7 +179,7 @@ def _is_title(row: Row, width: int) -> bool:
     return filled == 1 or len(row) not in (width, width - 1)
 
 
-def _has_header(path: Path, first: Row, below: list[Row]) -> bool:
+def _has_header(path: str, first: Row, below: list[Row]) -> bool:
     if any(_NUMBER.fullmatch(cell) for cell in first):
         return False
     if below and any(any(column) and _is_data(list(column)) for column in zip(*below, strict=True)):
@@ -158,24 +187,24 @@ def _has_header(path: Path, first: Row, below: list[Row]) -> bool:
     if (set(first) - {""}) & set(itertools.chain(*below)):
         return False
     raise ValueError(
-        f"{path}: cannot tell whether the first row, {first}, names the columns; "
+        f"{path}: cannot tell whether the first row, {shown(first)}, names the columns; "
         "pass `header=True` or `header=False`"
     )
 
 
-def _matrix_market(path: Path, lines: list[str]) -> Layout:
+def _matrix_market(path: str, lines: list[str]) -> Layout:
     kind = lines[0].lower().split()[1:]
     if not re.fullmatch(
         "matrix coordinate (pattern|integer|real) (general|symmetric)", " ".join(kind)
     ):
         raise ValueError(
-            f"{path} is a Matrix Market {' '.join(kind)!r}, but edges need a coordinate matrix "
+            f"{path} is a Matrix Market {' '.join(kind)!r:.60}, but edges need a coordinate matrix "
             "that is pattern, integer or real, and general or symmetric"
         )
     at = next((i for i, line in enumerate(lines) if line.strip()[:1] not in ("", "%")), 0)
-    if not re.fullmatch(r"\s*\d+\s+\d+\s+\d+\s*", lines[at]):
+    if not re.fullmatch(r"\s*\d{1,18}\s+\d{1,18}\s+\d{1,18}\s*", lines[at]):
         raise ValueError(f"{path} lacks the line with its numbers of rows, columns and entries")
     rows, columns, entries = map(int, lines[at].split())
     names = ["row", "column", "value"][: 2 if kind[2] == "pattern" else 3]
-    symmetric = kind[3] == "symmetric"
-    return Layout(BLANKS, at + 1, len(names), names, [], (rows, columns), entries, symmetric)
+    ids, symmetric = (range(1, rows + 1), range(1, columns + 1)), kind[3] == "symmetric"
+    return Layout(BLANKS, at + 1, len(names), names, ids=ids, entries=entries, symmetric=symmetric)

@@ -4,8 +4,9 @@ from khop._graph import MAX_NODES
 from khop._importer import values
 from khop._importer.arrays import RowArray
 from khop._importer.database import Array, Database
+from khop._importer.notes import note, warn
 from khop._importer.spec import Column, NodeSpec, Rules
-from khop._importer.table import Table, log, normalised
+from khop._importer.table import Table, normalised, role_in
 
 _IDS = ("id", "nodeid", "node", "vertexid", "vertex")
 
@@ -26,7 +27,7 @@ class NodeType:
         self.table: Table | None = None
         self.id_column, self.id_name = 0, "id"
         self._mentions: list[tuple[Table, int, str]] = []
-        self._extent: int | None = None
+        self._declared: range | None = None
         roles = [column for column in (spec.label, spec.time) if isinstance(column, Column)]
         self._asked = [c for c in (spec.id, *roles, *(spec.feature_columns or ())) if c is not None]
         if spec.file is not None:
@@ -50,7 +51,7 @@ class NodeType:
     def _is_header(self, row: list[str]) -> bool:
         names = {normalised(n) for n in self._asked if isinstance(n, str) and not n.isdecimal()}
         cells = set(map(normalised, row))
-        return names <= cells if names else not cells.isdisjoint(_IDS)
+        return names <= cells if names else not set(map(role_in, row)).isdisjoint(_IDS)
 
     def _load(self, table: Table) -> None:
         column = table.find_optional(self.spec.id)
@@ -59,17 +60,39 @@ class NodeType:
             if column is None:
                 free = [i for i in table.columns if i not in self.taken] or [0]
                 column = next((i for i in free[:2] if not table.is_index(i)), free[0])
-            log.info(f"{table.title}: ids are in column {table.names[column]!r}")
+            note(f"{table.title}: ids are in column {table.names[column]!r:.60}")
         self.id_column = column
         if not (table.is_index(column) or table.names[column].isdecimal()):
             self.id_name = table.names[column]
-        table.load(table.columns)
+        table.load([column, *self.taken], packed=True)
 
-    def mention(self, table: Table, column: int, where: str, extent: int | None) -> None:
-        """Notes a column of edge ends. A matrix's `extent` says that its ids are 1 to that."""
+    def mention(self, table: Table, column: int, where: str, declared: range | None) -> None:
+        """Notes a column of edge ends, and the ids that it has if it is a side of a matrix."""
         self._mentions.append((table, column, where))
-        if extent is not None:
-            self._extent = max(extent, self._extent or 0)
+        if declared is not None:
+            self._declared = max(declared, self._declared or declared, key=len)
+
+    def forget(self, table: Table) -> None:
+        self._mentions = [mention for mention in self._mentions if mention[0] is not table]
+
+    def shift(self) -> str | None:
+        """What to do if the edges count from 1 and the nodes from 0, or the other way round."""
+        if self._first not in (0, 1):
+            return None
+        spans = [
+            edges.row(*(f"{end}({self.key(edges, column)})" for end in ("min", "max")))
+            for edges, column, _ in self._mentions
+        ]
+        ids = [number for span in spans for number in span if number is not None]
+        other, last = 1 - self._first, self._listed - self._first
+        if not ids or min(ids) < other or max(ids) > last or not (other or 0 in ids):
+            return None
+        if other and max(ids) < last:
+            return None
+        return (
+            f"the ids seem to count from {other}, but the nodes from {self._first}; renumber the "
+            f"edges, or pass as `nodes` a table of the ids {other} to {last}, in the rows' order"
+        )
 
     def key(self, table: Table, column: int) -> str:
         """A column's ids, in the form that `numbers` has them."""
@@ -77,7 +100,7 @@ class NodeType:
 
     def number(self) -> None:
         db, table = self.db, self.table
-        listed = table is not None or self._rows is not None or self._extent is not None
+        listed = table is not None or self._rows is not None or self._declared is not None
         mentions = self._mentions if self.rules.add_nodes or not listed else []
         columns = [m[:2] for m in mentions] + ([(table, self.id_column)] if table else [])
         self._integers = all(values.has_integer_ids(*column) for column in columns)
@@ -88,13 +111,18 @@ class NodeType:
             ids = db.create(f"SELECT {self.key(table, self.id_column)} AS id FROM {table.sql}")
             self.origin = f"the ids of {table.title}"
         else:
-            first = int(self._extent is not None)
-            count = (self._extent or 0) if self._rows is None else self._rows
+            first = 0 if self._declared is None else self._declared.start
+            count = len(self._declared or ()) if self._rows is None else self._rows
             self._check_count(count)
             span = f"range({first}, {first + count})"
             ids = db.create(f"SELECT CAST(i AS {kind}) AS id FROM {span} t(i)")
             self.origin = f"the rows of {self._rows_title} ({first} to {first + count - 1})"
-        self.count = db.count(ids)
+        self.count = self._listed = db.count(ids)
+        [(least, most)] = db.run(f"SELECT min(id), max(id) FROM {ids}")
+        is_range = self._integers and self.count and most - least == self.count - 1
+        self._first: int | None = least if is_range else None
+        if self._declared is not None and len(self._declared) < self.count:
+            warn(f"a matrix has {len(self._declared):,} nodes, but there are {self.count:,} rows")
         if mentions:
             used = " UNION ALL ".join(
                 f"SELECT {self.key(edges, column)} AS id FROM {edges.sql} WHERE {where}"
@@ -118,9 +146,12 @@ class NodeType:
         if self.arrays:
             raise ValueError(
                 f"`add_nodes=True` would add {added:,} nodes, for which the "
-                f'{next(iter(self.arrays))} array has no rows; use `drop="dangling"`'
+                f"{next(iter(self.arrays))} array has no rows; "
+                + (self.shift() or 'use `drop="dangling"`')
             )
-        log.info(f"nodes added to {self.origin}: {added:,}")
+        if shift := self.shift():
+            warn(shift)
+        note(f"nodes added to {self.origin}: {added:,}")
         if self.table:
             id_cell = f"c{self.id_column}"
             self.db.run(f"INSERT INTO {self.table.sql} ({id_cell}) SELECT NULL FROM range({added})")
@@ -137,7 +168,7 @@ class NodeType:
             remedy = '`drop="repeated-ids"` keeps the first row of each'
             table.refuse(repeated, [column], "the id of an earlier row", remedy)
         if count := table.count(f"{missing} OR {repeated}"):
-            log.info(f"{table.title}: rows dropped for a missing or repeated id: {count:,}")
+            note(f"{table.title}: rows dropped for a missing or repeated id: {count:,}")
             kept = f"FROM {table.sql} WHERE NOT {missing} AND rowid IN ({first}) ORDER BY rowid"
             for array in self.arrays.values():
                 [array.kept] = self.db.arrays(f"SELECT rowid {kept}")

@@ -1,9 +1,10 @@
 """Writes a table of results as CSV or Parquet."""
 
 import contextlib
+import os
 from pathlib import Path
 
-from khop._base.files import scratch_folder
+from khop._base.folders import scratch_folder
 from khop._importer.database import Array, connect, literal, plain_errors
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
@@ -24,6 +25,8 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
     path = path.resolve()
     guarded, cells = 0, []
     with scratch_folder(path, "partial") as folder, plain_errors(str(path)):
+        for stale in path.parent.glob(".partial-" + "[0-9a-f]" * 32):  # the first release's drafts
+            stale.unlink(missing_ok=True)
         draft = folder / "table"
         with contextlib.closing(connect()) as connection:
             connection.register("results", {f"c{i}": a for i, a in enumerate(columns.values())})
@@ -40,5 +43,7 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
             connection.execute(
                 f"COPY (SELECT {', '.join(cells)} FROM results) TO {literal(str(draft))} ({form})"
             )
+        with draft.open() as file:
+            os.fsync(file.fileno())
         draft.replace(path)
     return guarded

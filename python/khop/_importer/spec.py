@@ -1,5 +1,6 @@
 """What an import is asked to do, and the TOML schema that says it for a typed graph."""
 
+import difflib
 import glob
 import os
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from typing import Any, get_type_hints
 
 import msgspec
 
-from khop._base.arguments import as_choice, as_int
+from khop._base.arguments import as_choice, as_int, shown
 from khop._graph import MAX_NODES
 
 DROPPABLE = ("dangling", "incomplete", "repeated-ids", "repeated-edges", "self-loops")
@@ -125,14 +126,15 @@ def _entry(entry: object, where: str, kind: type, folder: Path) -> dict[str, Any
     types = {key: hint for key, hint in get_type_hints(kind).items() if key != "split_files"}
     for key, value in entry.items():
         if key not in types:
-            raise ValueError(f"{where} has the unknown key {key!r}; it takes {', '.join(types)}")
+            near = shown(difflib.get_close_matches(key, types, n=10, cutoff=0))
+            raise ValueError(f"{where} has the unknown key {key!r:.60}; the nearest are {near}")
         any_form = types[key] is object
         is_file = key in ("file", "features") or (any_form and is_npy(value))
         try:
             msgspec.convert(value, str if is_file else Column if any_form else types[key])
         except msgspec.ValidationError as error:
             reason = str(error).replace(" | null", "")  # which TOML does not have
-            raise ValueError(f"{where}: {key} cannot be {value!r}. {reason}") from None
+            raise ValueError(f"{where}: {key} cannot be {value!r:.60}. {reason}") from None
         if is_file:
             if not value or "\0" in value:
                 raise ValueError(f"{where}: {key} must name a file, not {value!r}")

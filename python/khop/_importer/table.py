@@ -1,22 +1,25 @@
-"""A user's table, whatever it came as: text files, Parquet files or a data frame."""
+"""A user's table, whatever it came as: text files, Parquet files, a workbook or a data frame."""
 
-import glob
-import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeGuard
 
-from khop._importer.database import Database, Row, literal, literals, plain_errors
-from khop._importer.layout import BLANKS, WORD, IsHeader, Layout, is_gzip, layout_of
+from khop._base.arguments import shown
+from khop._importer import matrices, text, workbooks
+from khop._importer.database import Array, Database, Row, literals, plain_errors
+from khop._importer.files import Converted, extension, files_of, is_path
+from khop._importer.layout import MOST_COLUMNS, IsHeader, Layout, layout_of
+from khop._importer.notes import note, warn
 from khop._importer.spec import Column
 
-log = logging.getLogger("khop.import")
-
 _EXPRESSIONS_A_QUERY = 100
+_MOST_UNPACKED = 3000
 _DATES = ("DATE", "TIMESTAMP")
-_KEPT_TYPES = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL.*|BOOLEAN")
+_NUMBER_TYPES = re.compile(
+    r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL[^[]*|BOOLEAN"
+)
+_NEO4J_ROLE = re.compile(r".*:(START_ID|END_ID|ID)(\(.*\))?")
 
 
 def normalised(name: str) -> str:
@@ -24,27 +27,9 @@ def normalised(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def shown(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
-
-
-def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(value, str | os.PathLike)
-
-
-def files_of(pattern: str) -> list[Path]:
-    """A name is a glob pattern only if no file has exactly that name."""
-    if Path(pattern).is_file():
-        return [Path(pattern)]
-    if Path(pattern).is_dir():
-        raise ValueError(f"{pattern} is a folder; name its files, as in '{pattern}/*.parquet'")
-    if Path(pattern).exists():
-        raise ValueError(f"{pattern} is not a regular file; save its contents to one first")
-    found = sorted(glob.glob(pattern, recursive=True))
-    if not found:
-        raise FileNotFoundError(f"{pattern} does not exist")
-    return [Path(name) for name in found]
+def role_in(name: str) -> str:
+    """As `normalised`, but only the role of a name in Neo4j's style, "film:END_ID(Film)"."""
+    return normalised(match[1] if (match := _NEO4J_ROLE.fullmatch(name)) else name)
 
 
 class Table:
@@ -63,63 +48,150 @@ class Table:
         self.db, self.sql = db, ""
         self.title = os.fspath(source) if is_path(source) else f"the {role} table"
         self.layout: Layout | None = None
-        self._parts: list[tuple[str, str]] = []  # each part's title and query
+        self._relation = ""  # of a table with types
+        self._parts: list[tuple[str, Path, Layout]] = []  # of a table of text, with their titles
+        self._loaded: list[int] = []
         with plain_errors(self.title):
-            if hasattr(source, "columns") or isinstance(source, dict):
+            if isinstance(source, Converted):
+                self._open_converted(source)
+            elif hasattr(source, "columns") or isinstance(source, dict):
                 self._open_typed(db.register(source))
             elif not is_path(source):
                 kind = type(source).__name__
                 raise TypeError(f"{role}s must be a path or a data frame, not {kind}")
             elif _is_parquet((files := files_of(self.title))[0]):
-                names = literals([_escaped(file) for file in files])
+                names = literals([text.escaped(file) for file in files])
                 self._open_typed(f"read_parquet([{names}], hive_partitioning = false)")
+            elif role == "edge" and len(files) == 1 and extension(files[0]) in matrices.EXTENSIONS:
+                self._open_converted(matrices.read_matrix(files[0]))
             else:
-                self._open_text(files, header, is_header)
+                self._open_text(files, role, header, is_header)
+        if header is False and (self._relation or (self.layout and self.layout.header)):
+            warn(f"`header=False` is not used, since {self.title} names its columns")
         self.columns = range(len(self.names))
         self.texts = {i for i in self.columns if self.types[i] == "VARCHAR"}
         self.lists = {i for i in self.columns if self.types[i].endswith("]")}
         self.dates = {i for i in self.columns if self.types[i].startswith(_DATES)} - self.lists
+        self._by_name: dict[tuple[bool, str], list[int]] = {}
+        for i, name in enumerate(self.names):
+            self._by_name.setdefault((True, name), []).append(i)
+            self._by_name.setdefault((False, normalised(name)), []).append(i)
+
+    def _open_converted(self, source: Converted) -> None:
+        self.title = source.title
+        if isinstance(source.rows, Path):
+            self._add_text(source.title, source.rows, source.layout)
+        else:
+            self._open_typed(self.db.register(source.rows))
+            self.layout = source.layout
 
     def _open_typed(self, relation: str) -> None:
         described = self.db.run(f"DESCRIBE SELECT * FROM {relation}")
+        if len(described) > MOST_COLUMNS:
+            raise ValueError(f"{self.title} has more columns than the limit of {MOST_COLUMNS:,}")
         self.names: list[str] = [row[0] for row in described]
         self.types: list[str] = []
-        cells = []
-        for i, (_, kind, *_) in enumerate(described):
-            kept = _KEPT_TYPES.fullmatch(kind) or kind.startswith(_DATES) or kind.endswith("]")
+        for _, kind, *_ in described:
+            kept = _NUMBER_TYPES.fullmatch(kind) or kind.startswith(_DATES) or kind.endswith("]")
             self.types.append(kind if kept else "VARCHAR")
-            if kind in ("FLOAT", "DOUBLE"):
-                cells.append(f"CASE WHEN NOT isnan(c{i}) THEN c{i} END AS c{i}")
-            else:
-                cells.append(f"c{i}" if kept else f"nullif(CAST(c{i} AS VARCHAR), '') AS c{i}")
-        aliases = ", ".join(f"c{i}" for i in range(len(cells)))
-        self._parts = [(self.title, f"SELECT {', '.join(cells)} FROM {relation} t({aliases})")]
+        self._relation = f"{relation} t({', '.join(f'w{i}' for i in range(len(described)))})"
 
-    def _open_text(self, files: list[Path], header: bool | None, is_header: IsHeader) -> None:
+    def _open_text(
+        self, files: list[Path], role: str, header: bool | None, is_header: IsHeader
+    ) -> None:
         for file in files:
-            layout = layout_of(file, header, is_header)
-            names = layout.header or [str(i + 1) for i in range(layout.width)]
-            if self.layout is None:
-                self.layout, self.names, self.types = layout, names, ["VARCHAR"] * layout.width
-            elif list(map(normalised, names)) != list(map(normalised, self.names)):
-                raise ValueError(f"{file} has the columns {names}, but {files[0]} {self.names}")
-            for title in layout.titles:
-                log.info(f"{file}: skipped the title {title!r}")
-            self._parts.append((str(file), _text_query(file, layout)))
+            title, separator = str(file), ""
+            if extension(file) in workbooks.EXTENSIONS:
+                workbook, file, separator = file, self.db.scratch_file(), ","
+                workbooks.write_sheet(workbook, role, file)
+            if any(map(str.strip, lines := text.head_lines(file))):
+                self._add_text(title, file, layout_of(title, lines, header, is_header, separator))
+        if not self._parts:
+            raise ValueError(f"{self.title} is empty")
 
-    def load(self, columns: Iterable[int | None]) -> None:
-        """Copies these columns into the database."""
-        selected = ", ".join(f"c{i}" for i in dict.fromkeys(columns) if i is not None)
-        for title, query in self._parts:
+    def _add_text(self, title: str, file: Path, layout: Layout) -> None:
+        names = layout.header or [str(i + 1) for i in range(layout.width)]
+        if self.layout is None:
+            self.layout, self.names, self.types = layout, names, ["VARCHAR"] * len(names)
+        elif list(map(normalised, names)) != list(map(normalised, self.names)):
+            first = self._parts[0][0]
+            raise ValueError(f"{title} has the columns {shown(names)}, unlike {first}")
+        if layout.titles:
+            note(f"{title}: skipped the title {shown(layout.titles)}")
+        if len(names) < layout.width:
+            warn(
+                f"{title} has {len(names)} names over rows of {layout.width:,} cells, so the rest "
+                f"of a row is read as the list {shown(names[-1:])}"
+            )
+        self._parts.append((title, file, layout))
+
+    def load(self, columns: Iterable[int | None], packed: bool = False) -> None:
+        """Copies these columns into the database.
+
+        With `packed`, all that may hold numbers go into the one list `cells` too, since the
+        database needs time and memory for each of its columns. See `numbers` and `unpack`.
+        """
+        self._loaded = [i for i in dict.fromkeys(columns) if i is not None]
+        if self._relation:
+            with plain_errors(self.title):
+                self.sql = self.db.create(self._typed_query(packed))
+        for title, file, layout in self._parts:
+            text.copy_tidily(file, copy := self.db.scratch_file())
+            query = text.rows_query(copy, layout, self._loaded, packed)
             with plain_errors(title):
                 if self.sql:
-                    self.db.run(f"INSERT INTO {self.sql} SELECT {selected} FROM ({query})")
+                    self.db.run(f"INSERT INTO {self.sql} {query}")
                 else:
-                    self.sql = self.db.create(f"SELECT {selected} FROM ({query})")
+                    self.sql = self.db.create(query)
+            copy.unlink()
         if self.layout and self.layout.entries not in (None, self.count()):
             raise ValueError(
                 f"{self.title} declares {self.layout.entries} entries, but has {self.count()}"
             )
+
+    def _typed_query(self, packed: bool) -> str:
+        others = self.texts | self.lists | self.dates
+        self._loaded += sorted(others.difference(self._loaded)) * packed
+        cells = []
+        for i in self._loaded:
+            if self.types[i] in ("FLOAT", "DOUBLE"):
+                cells.append(f"CASE WHEN NOT isnan(w{i}) THEN w{i} END AS c{i}")
+            else:
+                cell = f"nullif(CAST(w{i} AS VARCHAR), '')" if i in self.texts else f"w{i}"
+                cells.append(f"{cell} AS c{i}")
+        listed = (f"CAST({'NULL' if i in others else f'w{i}'} AS DOUBLE)" for i in self.columns)
+        cells += [f"[{', '.join(listed)}] AS cells"] if packed else []
+        return f"SELECT {', '.join(cells)} FROM {self._relation}"
+
+    def numbers(self, missing: str) -> Array:
+        """All of a packed table as a float64 matrix: NaN for a gap, and inf for what is no number.
+
+        `missing` lists the words, in SQL, that mark a gap.
+        """
+        word = "lower(trim(coalesce(CAST(item AS VARCHAR), '')))"
+        number = (
+            "CASE WHEN abs(TRY_CAST(item AS DOUBLE)) < 3e38 THEN TRY_CAST(item AS DOUBLE) "
+            f"WHEN {word} IN ('', {missing}) THEN CAST('nan' AS DOUBLE) "
+            f"WHEN {word} = 'true' THEN 1 WHEN {word} = 'false' THEN 0 "
+            "ELSE CAST('inf' AS DOUBLE) END"
+        )
+        return self.db.unpacked(self.sql, "cells", len(self.names), number)
+
+    def unpack(self, columns: Iterable[int]) -> None:
+        """Makes these cells of a packed table columns of their own."""
+        if not (new := sorted(set(columns).difference(self._loaded))):
+            return
+        if len(new) > _MOST_UNPACKED:
+            raise ValueError(
+                f"{self.title} has {len(new):,} columns that hold more than plain numbers like "
+                f"1234.5; the limit is {_MOST_UNPACKED:,}"
+            )
+        cells = [f"cells[{i + 1}]" for i in new]
+        clean = (f"nullif({c}, 'nan')" if self._relation else text.trimmed(c) for c in cells)
+        added = ", ".join(f"{cell} AS c{i}" for i, cell in zip(new, clean, strict=True))
+        earlier, self.sql = self.sql, self.db.create(f"SELECT *, {added} FROM {self.sql}")
+        self.db.run(f"DROP TABLE {earlier}")
+        self._loaded += new
 
     def count(self, where: str = "true") -> int:
         return self.db.count(f"{self.sql} WHERE {where}")
@@ -135,21 +207,21 @@ class Table:
     def find(self, column: Column) -> int:
         """A column by its name, or else by its name spelled loosely, or by its number from 1."""
         name = str(column)
-        for spelling in (str, normalised):
-            found = [i for i, own in enumerate(self.names) if spelling(own) == spelling(name)]
+        for spelling in ((True, name), (False, normalised(name))):
+            found = self._by_name.get(spelling, [])
             if len(found) > 1:
                 raise ValueError(f"{self.title} has {len(found)} columns called {name!r}")
             if found:
                 return found[0]
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
-        raise ValueError(f"{self.title} has no column {name!r}; it has {shown(self.names, 20)}")
+        raise ValueError(f"{self.title} has no column {name!r}; it has {shown(self.names)}")
 
     def find_optional(self, name: Column | None) -> int | None:
         return None if name is None else self.find(name)
 
     def conventional(self, names: Sequence[str], taken: Sequence[int | None] = ()) -> int | None:
-        own = {normalised(name): i for i, name in enumerate(self.names) if i not in taken}
+        own = {role_in(name): i for i, name in enumerate(self.names) if i not in taken}
         return next((self.find(self.names[own[name]]) for name in names if name in own), None)
 
     def is_index(self, column: int) -> bool:
@@ -157,7 +229,8 @@ class Table:
         return bool(re.fullmatch(r"|Unnamed: \d+|__index_level_\d+__", self.names[column]))
 
     def free(self, taken: Sequence[int | None]) -> list[int]:
-        return [i for i in self.columns if i not in taken and not self.is_index(i)]
+        used = set(taken)
+        return [i for i in self.columns if i not in used and not self.is_index(i)]
 
     def refuse(self, where: str, columns: Sequence[int], what: str, remedy: str) -> None:
         """Raises if any row meets the condition, with their number and the first of them."""
@@ -170,7 +243,9 @@ class Table:
     ) -> ValueError:
         cells = (f"left(coalesce(CAST(c{i} AS VARCHAR), ''), 60)" for i in columns)
         values = self.row(*cells, where=f"rowid = {row}")
-        example = ", ".join(f"{self.names[i]}={v!r}" for i, v in zip(columns, values, strict=True))
+        example = ", ".join(
+            f"{self.names[i]:.60}={v!r}" for i, v in zip(columns, values, strict=True)
+        )
         return ValueError(
             f"{self.title}: {count:,} {'row has' if count == 1 else 'rows have'} {what}, "
             f"such as data row {row + 1:,} ({example}); {remedy}"
@@ -180,39 +255,3 @@ class Table:
 def _is_parquet(path: Path) -> bool:
     with path.open("rb") as file:
         return path.suffix.lower() == ".parquet" or file.read(5) == b"PAR1\x15"
-
-
-def _escaped(path: Path) -> str:
-    return glob.escape(str(path.absolute()))  # DuckDB takes every name as a pattern
-
-
-def _text_query(path: Path, layout: Layout) -> str:
-    columns = range(layout.width)
-    reader = (
-        f"read_csv({literal(_escaped(path))}, auto_detect = false, header = false, "
-        f"hive_partitioning = false, compression = '{'gzip' if is_gzip(path) else 'none'}', "
-        f"skip = {layout.skip}"
-    )
-    if layout.separator == BLANKS:  # DuckDB has no such separator, so it reads whole lines
-        lines = f"{reader}, delim = '\x1f', quote = '', escape = '', strict_mode = false, "
-        lines += "columns = {'line': 'VARCHAR'})"
-        words = (
-            f"SELECT line, regexp_extract_all(line, {literal(WORD)}) AS words FROM {lines} "
-            r"WHERE NOT regexp_matches(line, '^\s*($|[#%]+(\s|$))')"
-        )
-        uneven = f"error('a line does not have {layout.width} values like the others: ' || line)"
-        cells = [f"""trim(words[{i + 1}], '"')""" for i in columns]
-        source = f"(SELECT CASE WHEN len(words) = {layout.width} THEN words ELSE {uneven} END "
-        source += f"AS words FROM ({words}))"
-    else:  # strictly: in its lenient modes DuckDB loses the rows after an unclosed quote
-        types = ", ".join(f"'c{i}': 'VARCHAR'" for i in columns)
-        source = f"""{reader}, delim = '{layout.separator}', quote = '"', escape = '"', """
-        source += f"columns = {{{types}}})"
-        cells = [f"trim(c{i})" for i in columns]
-    selected = ", ".join(f"nullif({cell}, '') AS c{i}" for i, cell in enumerate(cells))
-    wanted = f"coalesce({', '.join(f'c{i}' for i in columns)}) IS NOT NULL"
-    if layout.header and layout.width > 1:  # files joined end to end repeat their header
-        named = [(i, name) for i, name in enumerate(layout.header) if name][:8]
-        differs = " OR ".join(f"c{i} IS DISTINCT FROM {literal(name)}" for i, name in named)
-        wanted += f" AND ({differs})"
-    return f"SELECT * FROM (SELECT {selected} FROM {source}) WHERE {wanted}"

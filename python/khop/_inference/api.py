@@ -9,12 +9,15 @@ from rich.progress import Progress
 
 from khop._base.arguments import ArrayLike, as_bytes, as_flag, as_path
 from khop._base.engine import C
+from khop._base.sharing import TensorMap
 from khop._data import Dataset, PartitionedDataset, as_dataset
 from khop._graph import ByType, Graph, structure_of
 from khop._inference.partitioned import PartitionedRun
-from khop._inference.run import Run
+from khop._inference.run import Limits, Run
 from khop._sampling import node_seeds
 from khop.nn._stack import Stack, stages_of
+
+_SUMMARY_BUDGET = 2**31
 
 
 def infer(
@@ -43,6 +46,29 @@ def infer(
         spill: The folder for those files, which have no names and vanish with their tensors.
         progress: Show a progress bar. By default, on a terminal.
     """
+    embeddings = as_flag(embeddings, "embeddings")
+    limits = Limits(as_bytes(memory, "memory"), None if spill is None else as_path(spill, "spill"))
+    shown = None if progress is None else as_flag(progress, "progress")
+    return _infer(model, data, nodes, limits, embeddings, time, shown)
+
+
+def infer_summary(
+    model: torch.nn.Module, data: Dataset, summary: TensorMap, nodes: object = None
+) -> ByType[torch.Tensor]:
+    """`summary(infer(...))` for a function of each row, without ever holding all the output."""
+    return _infer(model, data, nodes, Limits(_SUMMARY_BUDGET, None), summary=summary)
+
+
+def _infer(
+    model: torch.nn.Module,
+    data: Dataset | Graph,
+    nodes: object,
+    limits: Limits,
+    embeddings: bool = False,
+    time: int | None = None,
+    progress: bool | None = None,
+    summary: TensorMap | None = None,
+) -> ByType[torch.Tensor]:
     while not isinstance(model, Stack) and isinstance(model, torch.nn.Module):
         inner = dict(model.named_children())  # compiled, or in DDP, in any nesting
         if inner.keys() not in ({"_orig_mod"}, {"module"}):
@@ -54,20 +80,19 @@ def infer(
             "build the model as a khop.nn.Sequential"
         )
     data = as_dataset(data)
-    depth = stages_of(model).depth - as_flag(embeddings, "embeddings")
+    depth = stages_of(model).depth - embeddings
     asked = (
         None if nodes is None else node_seeds(structure_of(data.graph), nodes, None, "nodes").ids
     )
-    spill = None if spill is None else as_path(spill, "spill")
     modes = {module: module.training for module in model.modules()}
     console = Console(stderr=True)
-    shown = console.is_terminal if progress is None else as_flag(progress, "progress")
+    shown = console.is_terminal if progress is None else progress
     C.release_pool()  # what training left idle must not count against the budget
     try:
         with torch.no_grad(), Progress(console=console, transient=True, disable=not shown) as bar:
             kind = PartitionedRun if isinstance(data, PartitionedDataset) else Run
-            run = kind(model.eval(), data, time, as_bytes(memory, "memory"), spill, bar)
-            tables = run.all_layers(depth, asked)
+            run = kind(model.eval(), data, time, limits, bar)
+            tables = run.all_layers(depth, asked, summary)
     finally:
         for module, mode in modes.items():
             module.training = mode

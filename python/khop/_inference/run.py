@@ -10,12 +10,15 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from rich.progress import Progress
 
 from khop._base.arguments import as_int
 from khop._base.engine import CPU
+from khop._base.records import naming
+from khop._base.sharing import TensorMap
 from khop._data import Dataset, Features, Rows, Table, as_table, contents_of, gathered, table_of
 from khop._graph import structure_of
 from khop._sampling import NO_IDS, Sample, hops_of, sample
@@ -29,18 +32,22 @@ _ROW_COPIES = 3  # how many rows of the widest kind a layer may hold for each ed
 _PROBE_NODES = 16  # a first piece this small shows how wide the rows are
 
 
+class Limits(NamedTuple):
+    budget: int  # bytes
+    spill: Path | None
+
+
 class Run:
     def __init__(
         self,
         model: Stack,
         data: Dataset,
         time: int | None,
-        budget: int,
-        spill: Path | None,
+        limits: Limits,
         bar: Progress,
     ) -> None:
         self.model, self.data = stages_of(model), data
-        self.budget, self.spill, self.bar = budget, spill, bar
+        (self.budget, self.spill), self.bar = limits, bar
         self.time = None if time is None else as_int(time, "time", least=-(2**63))
         self.schema = structure_of(data.graph).schema
         self.counts = structure_of(data.graph).node_counts
@@ -76,14 +83,17 @@ class Run:
             needed.insert(0, needed[0] and self.with_neighbours(needed[0]))
         return needed
 
-    def all_layers(self, depth: int, asked: Ids | None) -> list[torch.Tensor | None]:
+    def all_layers(
+        self, depth: int, asked: Ids | None, summary: TensorMap | None
+    ) -> list[torch.Tensor | None]:
         needed = self.needed(depth, asked)
         tables: Layers = [columns.get("x") for columns in contents_of(self.data).nodes]
         stored = None  # which nodes the tables hold, if not all
         if self.model.encodes or depth == 0:
             tables, stored = self.layer("inputs", tables, None, needed[0], None), needed[0]
         for step, nodes in enumerate(needed[1:]):
-            tables = self.layer(f"layer {step + 1}/{depth}", tables, stored, nodes, step)
+            name, last = f"layer {step + 1}/{depth}", step + 1 == depth
+            tables = self.layer(name, tables, stored, nodes, step, summary if last else None)
             stored = nodes
         rows = [None if table is None else table.host_rows() for table in tables]
         return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(rows)]
@@ -145,15 +155,21 @@ class Run:
                     break
 
     def layer(
-        self, name: str, tables: Layers, stored: Ids | None, nodes: Ids | None, step: int | None
+        self,
+        name: str,
+        tables: Layers,
+        stored: Ids | None,
+        nodes: Ids | None,
+        step: int | None,
+        summary: TensorMap | None = None,
     ) -> Layers:
         """The tables after one step, or after the model's encoding if `step` is None."""
         counts = self.counts if nodes is None else [*map(len, nodes)]
         task = self.bar.add_task(name, total=sum(counts))
         outputs: Layers = [None] * len(tables)
+        widths = {table.row_bytes() for table in tables if table}
 
         def cost() -> int:
-            widths = [table.row_bytes() for table in (*tables, *outputs) if table]
             return _BYTES_PER_EDGE + _ROW_COPIES * max(widths, default=0)
 
         for t, first, seeds in self.pieces(nodes, cost, with_edges=step is not None):
@@ -173,6 +189,8 @@ class Run:
             rows = self.types.unpack(out, "the output")[t]
             if rows is not None:
                 rows = gathered(rows)
+                widths.add(rows.shape[1:].numel() * max(rows.itemsize, 4))
+                rows = rows if summary is None else summary(rows)
                 table = outputs[t] = outputs[t] or table_of(self.new_table(counts[t], rows))
                 table.host_rows()[first : first + len(rows)] = rows.to_dense()
             self.bar.advance(task, len(seeds[t]))
@@ -187,6 +205,7 @@ class Run:
             table = torch.empty(shape, dtype=like.dtype)
             self.held[table.data_ptr()] = size
             return table
-        with tempfile.TemporaryFile(dir=self.spill) as file:
+        folder = self.spill or Path(tempfile.gettempdir())
+        with naming(folder), tempfile.TemporaryFile(dir=folder) as file:
             os.posix_fallocate(file.fileno(), 0, size)  # or a full disk would be a crash later
             return torch.frombuffer(mmap.mmap(file.fileno(), size), dtype=like.dtype).view(shape)

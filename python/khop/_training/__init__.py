@@ -4,11 +4,13 @@ A task says what is learned and how it is scored, `models` what learns it, `loop
 and `checkpoint` and `report` write the run's folder. `fitting` and `prediction` join them.
 
 The command line calls `train` with `Settings` and a `Watcher`, and `predict`. It lists `MODELS`,
-and balances partitions by `split_nodes`. DuckDB and matplotlib load only when they are used.
+estimates `step_bytes`, and balances partitions by `split_nodes`. DuckDB and matplotlib load only
+when they are used.
 """
 
 from khop._training.fitting import fit, train
 from khop._training.loop import Watcher
+from khop._training.memory import step_bytes
 from khop._training.models import MODELS
 from khop._training.nodes import split_nodes
 from khop._training.prediction import predict

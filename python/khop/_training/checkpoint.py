@@ -9,18 +9,19 @@ import safetensors
 import safetensors.torch
 from msgspec import Struct
 
-from khop._base.arguments import as_choice
-from khop._base.records import Format, Named, convert, explaining
+from khop._base.arguments import as_choice, shown
+from khop._base.records import Format, Named, convert, explaining, naming
 from khop._data import Contents, Feature, import_record
 from khop._graph import Graph, RelationKey
 from khop._training.inputs import describe_inputs, matched_rows, stored_ids
 from khop._training.models import MODELS, Model
+from khop._training.notes import warn
 from khop._training.objectives import Goal, LinkGoal
 from khop._training.settings import Settings
 from khop._training.together import Tensors
 
 _OWN_NAMES = r"(checkpoint|metrics)\.json|model\.safetensors|training\.png"
-CHECKPOINT = Format("khop-checkpoint", 1, "checkpoint.json", "run", _OWN_NAMES)
+CHECKPOINT = Format("khop-checkpoint", 2, "checkpoint.json", "run", _OWN_NAMES)
 WEIGHTS = "model.safetensors"
 _IDS = "ids."  # before a learned table's name, the original ids of its rows
 _SHAPING = {"model", "hidden", "fanouts", "dropout"}  # settings for which no default can stand in
@@ -32,11 +33,14 @@ class Layout(Struct, rename=lambda name: name.replace("_", " ")):
     node_types: list[str] | None
     relations: list[RelationKey]
     time_unit: str | None
+    undirected: list[RelationKey] | None = None  # unknown in version 1
 
     @staticmethod
     def of(data: Contents) -> "Layout":
-        graph, unit = data.graph, import_record(data.metadata).time_unit
-        return Layout(graph.node_types, graph.relations or [], unit)
+        graph, record = data.graph, import_record(data.metadata)
+        undirected = sorted(own.key for own in record.relations if own.undirected)
+        known = undirected if record.relations else None
+        return Layout(graph.node_types, graph.relations or [], record.time_unit, known)
 
 
 class Description(Struct):
@@ -84,7 +88,11 @@ class Checkpoint:
             found, trained = getattr(Layout.of(data), name), getattr(self.run.layout, name)
             if found != trained:
                 what = name.replace("_", " ")
+                found, trained = (shown(v) if isinstance(v, list) else v for v in (found, trained))
                 raise ValueError(f"{path} has the {what} {found}, but the model {trained}")
+        ways = Layout.of(data).undirected, self.run.layout.undirected
+        if None not in ways and ways[0] != ways[1]:
+            warn(f"only one of {path} and the training data was imported with `undirected=True`")
 
     def model(self, data: Contents, graph: Graph, path: Path) -> Model:
         """For the dataset at `path`, with its messages passed on `graph`."""
@@ -105,13 +113,23 @@ def write(
     folder: Path, dataset: Path, data: Contents, settings: Settings, goal: Goal, model: Model
 ) -> None:
     path, inputs = os.path.relpath(dataset.resolve(), folder.resolve()), describe_inputs(data)
-    CHECKPOINT.write(folder, Description(path, settings, goal, Named(inputs), Layout.of(data)))
     ids = {_IDS + name: stored_ids(data, t) for t, name in model.learned_tables().items()}
-    (folder / WEIGHTS).write_bytes(safetensors.torch.save({**model.cpu().state_dict(), **ids}))
+    weights = {**model.cpu().state_dict(), **ids}
+    _check_finite(weights, "the trained model", "lower `lr`")
+    with naming(folder / WEIGHTS):
+        (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
+    CHECKPOINT.write(folder, Description(path, settings, goal, Named(inputs), Layout.of(data)))
+
+
+def _check_finite(weights: Tensors, owner: str, remedy: str) -> None:
+    for name, weight in weights.items():
+        if weight.is_floating_point() and not weight.float().isfinite().all():
+            raise ValueError(f"{owner} has NaN or infinite values in {name!r:.80}; {remedy}")
 
 
 def read(folder: Path) -> Checkpoint:
     with explaining(folder, CHECKPOINT.file):
+        CHECKPOINT.verify(folder)
         entries = CHECKPOINT.load(folder)
         run = convert(entries, Description, CHECKPOINT.file)
         given = cast(dict[str, object], entries["settings"]).keys()
@@ -121,4 +139,5 @@ def read(folder: Path) -> Checkpoint:
             weights = safetensors.torch.load((folder / WEIGHTS).read_bytes())
         except (safetensors.SafetensorError, KeyError) as error:
             raise ValueError(f"{WEIGHTS} is damaged: {error}") from error
+        _check_finite(weights, WEIGHTS, "train again")
         return Checkpoint(folder, run, weights)

@@ -1,6 +1,7 @@
 """What a model's input columns mean, and how a newer import's are matched to them."""
 
 import json
+import math
 
 import numpy as np
 import torch
@@ -32,8 +33,9 @@ def width_of(parts: Parts) -> int:
 class Preparation:
     """From a dataset's rows to those that the model was trained on.
 
-    Numeric table columns, whose units are arbitrary, are standardised. Categories are matched by
-    name, and those that the model never saw are left out. Arrays stay as they are.
+    Numeric table columns, whose units are arbitrary, are standardised, and their gaps take the mean
+    that the model knows. Categories are matched by name, and those that the model never saw are
+    left out. Arrays stay as they are.
     """
 
     def __init__(self, trained: Parts, found: Parts) -> None:
@@ -51,7 +53,9 @@ class Preparation:
                     )
             where = {name: start + i for i, name in enumerate(new.categories or range(new.width))}
             places += [where.get(name, -1) for name in old.categories or range(old.width)]
-            scales += [(old.mean or 0.0, old.std or 1.0)] * old.width
+            mean = (old.offset or 0.0) - (new.offset or 0.0) + (old.mean or 0.0)
+            fill = math.nan if new.fill is UNSET else new.fill
+            scales += [(mean, old.std or 1.0, fill)] * old.width
             start += new.width
         self.changes = places != list(range(start)) or any(p.mean is not UNSET for p in trained)
         self._places, self._scales = torch.tensor(places, dtype=torch.int64), torch.tensor(scales)
@@ -59,8 +63,9 @@ class Preparation:
     def __call__(self, x: Source) -> Source:
         if not self.changes:
             return x
-        places, (mean, deviation) = self._places.to(x.device), self._scales.to(x.device).unbind(1)
-        return (gathered(x).to_dense()[:, places] * (places >= 0) - mean) / deviation
+        places, (mean, deviation, fill) = self._places.to(x.device), self._scales.to(x.device).T
+        rows = gathered(x).to_dense()[:, places] * (places >= 0)
+        return torch.where(rows == fill, 0, (rows - mean) / deviation)
 
 
 def stored_ids(data: Contents, t: int) -> torch.Tensor:

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 import torch.nn.functional as F
 
+from khop._base.arguments import shown
 from khop._base.group import Channel
 from khop._data import Contents, Dataset, contents_of, dataset_of, split_links, table_of
 from khop._graph import (
@@ -21,7 +22,7 @@ from khop._graph import (
 from khop._loader import Batch, LinkLoader, step_of
 from khop._sampling import hops_of
 from khop._training.ages import BACKWARDS, edge_ages, newest, with_times
-from khop._training.objectives import LinkGoal
+from khop._training.objectives import LinkGoal, finite
 from khop._training.task import PARTS, Setup, at_epoch, own
 
 _HELD_OUT = 0.15, 0.15  # for validation and for testing
@@ -35,7 +36,7 @@ def target_relation(schema: Schema, name: str | None) -> int:
     else:
         found = [key for key in keys if name in (key[1], ",".join(key))]
     if len(found) != 1:
-        known = "; ".join(map(",".join, keys)) if schema.typed else "none, as it is plain"
+        known = shown(map(",".join, keys)) if schema.typed else "none, as it is plain"
         raise ValueError(f"`relation` must name one relation to predict; the graph has {known}")
     return keys.index(found[0])
 
@@ -116,7 +117,7 @@ class LinkTask:
         return area_under_curve(*self._channel.from_all(rows, "the other ranks' scores").unbind(1))
 
     def score(self, model: torch.nn.Module, part: str) -> float:
-        return self._auc(part, lambda batch: pair_scores(model, batch, self._key))
+        return self._auc(part, lambda batch: finite(pair_scores(model, batch, self._key)))
 
     def baselines(self) -> dict[str, float]:
         """Rules that look at the destination alone: its number of links, and its latest one."""

@@ -5,15 +5,17 @@ from functools import partial
 
 import torch
 
+from khop._base.arguments import shown
 from khop._base.group import Channel
 from khop._data import Dataset, Table, contents_of, dataset_of, import_record, labelled, table_of
-from khop._inference import infer
+from khop._inference import infer_summary
 from khop._loader import Batch, NodeLoader, step_of
 from khop._training.ages import with_times
 from khop._training.inputs import describe_inputs
+from khop._training.labels import Labels
 from khop._training.loop import Training, Watcher
 from khop._training.models import Perceptron
-from khop._training.objectives import node_goal
+from khop._training.notes import note
 from khop._training.settings import Settings
 from khop._training.task import PARTS, Setup, at_epoch, own
 
@@ -42,19 +44,28 @@ def split_nodes(
     alike = [name for name in known if name.casefold() == settings.split.casefold()]
     if not alike:
         raise ValueError(
-            f"the dataset has no split {settings.split!r}, only {known}; a split is a column of "
-            "the node table that holds the words train, val and test"
+            f"the dataset has no split {settings.split!r}, only {shown(known) or 'none'}; a "
+            "split is a column of the node table that holds the words train, val and test"
         )
     column = columns[settings.split if settings.split in known else alike[0]].host_rows()
+    if column.dtype == torch.bool or ("mask" in settings.split.casefold() and 2 not in column):
+        raise ValueError(
+            f"{settings.split!r} is a mask, but a split holds 0 for train, 1 for validation and 2 "
+            "for test"
+        )
     split = {p: ((column == i) & labelled).nonzero().flatten() for i, p in enumerate(PARTS)}
     for part in ("train", "test"):
         if not len(split[part]):
             raise ValueError(f"the split {settings.split!r} has no labelled {part} nodes")
+    if settings.fanouts and (left := int(labelled.sum()) - sum(map(len, split.values()))):
+        note(f"{left:,} labelled nodes are in no part of the split {settings.split!r}")
     return split
 
 
 class NodeTask:
-    def __init__(self, data: Dataset, setup: Setup, channel: Channel) -> None:
+    def __init__(
+        self, data: Dataset, setup: Setup, channel: Channel, labels: Labels | None = None
+    ) -> None:
         self._given, self._setup, self._channel = data, setup, channel
         contents, settings = contents_of(data), setup.settings
         self._types = types = contents.schema.types
@@ -63,7 +74,7 @@ class NodeTask:
             raise ValueError("the dataset has no labels; import it with `label`")
         if len(found) > 1:
             names = [types.keys[t] for t in found]
-            raise ValueError(f"the node types {names} all have labels, but a run learns one")
+            raise ValueError(f"the node types {shown(names)} all have labels, but a run learns one")
         (self._type,) = found
         name, columns = types.keys[self._type], contents.nodes[self._type]
         timed = settings.split_by == "time"
@@ -71,12 +82,12 @@ class NodeTask:
         if timed and self._times is None:
             raise ValueError("""`split_by="time"` needs nodes' times; import with `node_time`""")
         self._data = dataset_of(with_times(contents)) if timed and settings.fanouts else data
-        self._y = y = columns["y"].host_rows()
-        if y.dim() > 2:
-            raise ValueError(f"y has shape {list(y.shape)}, but labels are a vector or a matrix")
-        self._parts = split_nodes(columns, labelled(table_of(y)), settings, self._times)
+        stored = columns["y"].host_rows().detach()
         classes = import_record(contents.metadata).of_type(name).label.classes
-        self.goal = node_goal(name, timed, y, self._parts["train"], classes)
+        self._labels = labels or Labels.of(stored, classes)
+        self._y = y = self._labels.read(stored)
+        self._parts = split_nodes(columns, labelled(table_of(y)), settings, self._times)
+        self.goal = self._labels.goal(name, timed, y, self._parts["train"])
         self.metric, self.graph = self.goal.objective.metric, data.graph
         self.sizes = {part: len(seeds) for part, seeds in self._parts.items()}
         self._loaders: dict[str, NodeLoader] = {}
@@ -92,7 +103,7 @@ class NodeTask:
         """Outputs and labels; none for a batch that is only padding."""
         name = self.goal.node_type
         count = 0 if step_of(batch).padding else len(own(batch.input_id, name))
-        return own(model(batch), name)[:count], own(batch.y, name)[:count]
+        return own(model(batch), name)[:count], self._labels.read(own(batch.y, name)[:count])
 
     def loss(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
         out, y = self._run(model, batch)
@@ -103,18 +114,19 @@ class NodeTask:
         # The test score is that of the predictions; validation only has to rank the epochs.
         if part == "test" and self._setup.settings.fanouts and self._times is None:
             nodes = self._parts[part][self._channel.rank :: self._channel.ranks]
-            out = infer(model, self._data, self._types.only(self._type, nodes))
+            asked = self._types.only(self._type, nodes)
+            out = infer_summary(model, self._data, objective.summary, asked)
             tally = objective.tally(own(out, self.goal.node_type), self._y[nodes])
         else:
-            batches = at_epoch(self.loader(part), 0)
-            tally = torch.stack([objective.tally(*self._run(model, b)) for b in batches]).sum(dim=0)
+            runs = (self._run(model, batch) for batch in at_epoch(self.loader(part), 0))
+            tally = torch.stack([objective.tally(objective.summary(o), y) for o, y in runs]).sum(0)
         return objective.score(self._channel.sum(tally, "the other ranks' scores").tolist())
 
     def baselines(self) -> dict[str, float]:
         """A perceptron. Its epochs are cheap, so it gets more, and stops early."""
         settings, device = self._setup
         settings = replace(settings, fanouts=(), epochs=10 * settings.epochs, patience=5)
-        task = NodeTask(self._given, Setup(settings, device), self._channel)
+        task = NodeTask(self._given, Setup(settings, device), self._channel, self._labels)
         torch.manual_seed(settings.seed)
         model = Perceptron(settings, task.goal, describe_inputs(contents_of(self._given)))
         training = Training(model.to(device), task, settings, self._channel)

@@ -1,6 +1,7 @@
 """The kinds of node label, each with its loss, its score and its predictions.
 
-A score is made from a tally that sums over batches and ranks. A checkpoint stores the fields.
+Scores and predictions are made from a model's `summary`, which is narrow however many classes there
+are. A score comes from a tally that sums over batches and ranks. A checkpoint stores the fields.
 """
 
 from typing import Any, ClassVar
@@ -17,6 +18,16 @@ from khop._graph import RelationKey
 Predictions = dict[str, npt.NDArray[Any]]
 
 
+def finite(out: torch.Tensor) -> torch.Tensor:
+    """A NaN would otherwise pass as the first class, or as the best link."""
+    if not out.isfinite().all():
+        raise ValueError(
+            "the model gives NaN or infinite values; look for such values in the features, scale "
+            "the features down, or train with a lower `lr`"
+        )
+    return out
+
+
 class Classes(Struct):
     classes: list[str]
     metric: ClassVar[str] = "accuracy"
@@ -28,15 +39,20 @@ class Classes(Struct):
     def loss(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return F.cross_entropy(out, y.long(), reduction="sum")
 
+    def summary(self, out: torch.Tensor) -> torch.Tensor:
+        """The likeliest class, and its chance."""
+        best = finite(out).softmax(dim=1).max(dim=1)
+        return torch.stack([best.indices.double(), best.values.double()], dim=1)
+
     def tally(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        return torch.tensor([int((out.argmax(dim=1) == y).sum()), len(y)], dtype=torch.float64)
+        return torch.tensor([int((out[:, 0] == y).sum()), len(y)], dtype=torch.float64)
 
     def score(self, tally: list[float]) -> float:
         return tally[0] / tally[1]
 
     def predictions(self, out: torch.Tensor) -> Predictions:
-        best, names = out.softmax(dim=1).max(dim=1), np.array(self.classes, dtype=object)
-        return {"prediction": names[best.indices.numpy()], "probability": best.values.numpy()}
+        names = np.array(self.classes, dtype=object)[out[:, 0].long().numpy()]
+        return {"prediction": names, "probability": out[:, 1].float().numpy()}
 
 
 class Tags(Classes):
@@ -48,6 +64,9 @@ class Tags(Classes):
         known = y.nan_to_num().to(out.dtype)
         losses = F.binary_cross_entropy_with_logits(out, known, reduction="none")
         return (losses * ~y.isnan()).sum() / self.width
+
+    def summary(self, out: torch.Tensor) -> torch.Tensor:
+        return finite(out)
 
     def tally(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         said, true = (out > 0) & ~y.isnan(), y == 1
@@ -74,6 +93,9 @@ class Number(Struct):
 
     def loss(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return F.mse_loss(out[:, 0], self._standard(y).to(out.dtype), reduction="sum")
+
+    def summary(self, out: torch.Tensor) -> torch.Tensor:
+        return finite(out)
 
     def tally(self, out: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         y = self._standard(y)
@@ -115,17 +137,3 @@ class NumberGoal(_Goal, tag="number"):
 
 NodeGoal = ClassGoal | TagGoal | NumberGoal
 Goal = NodeGoal | LinkGoal
-
-
-def node_goal(
-    node_type: str, timed: bool, y: torch.Tensor, train: torch.Tensor, names: list[str]
-) -> NodeGoal:
-    if y.dim() == 2:
-        tags = Tags(names or list(map(str, range(y.shape[1]))))
-        return TagGoal(timed, tags.width, node_type, tags)
-    if y.is_floating_point():
-        known = y[train].double()
-        number = Number(float(known.mean()), float(known.std(correction=0)) or 1.0)
-        return NumberGoal(timed, number.width, node_type, number)
-    classes = Classes(names or list(map(str, range(int(y.max()) + 1))))
-    return ClassGoal(timed, classes.width, node_type, classes)

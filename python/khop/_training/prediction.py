@@ -11,15 +11,16 @@ from khop._base import devices
 from khop._base.arguments import as_flag, as_int, as_path
 from khop._base.devices import Device
 from khop._base.records import explaining
+from khop._base.sharing import TensorMap
 from khop._data import IdArray, contents_of, dataset_of, import_record, open_dataset
 from khop._graph import edges_of
-from khop._importer import read_pairs
-from khop._inference import infer
+from khop._importer import Clock, read_pairs
+from khop._inference import infer, infer_summary
 from khop._training import checkpoint
 from khop._training.ages import with_times
 from khop._training.links import both_ways, pair_scores
 from khop._training.models import Decoder
-from khop._training.objectives import LinkGoal, NodeGoal, Predictions
+from khop._training.objectives import LinkGoal, NodeGoal, Predictions, finite
 from khop._training.task import Setup, own
 from khop._training.top_k import top_k as best_destinations
 
@@ -82,21 +83,23 @@ class _Predictor:
         ids = self.given.ids[t]
         return np.arange(self.graph.node_counts[t]) if ids is None else ids.array
 
-    def at_times(self, t: int, times: torch.Tensor) -> torch.Tensor:
+    def at_times(self, t: int, times: torch.Tensor, summary: TensorMap = finite) -> torch.Tensor:
         seeds, at = (self.types.only(t, v) for v in (torch.arange(len(times)), times))
         loader = self.setup.node_loader(self.data, seeds, at)
-        return torch.cat([own(self.model(batch), self.types.keys[t]).cpu() for batch in loader])
+        return torch.cat([summary(own(self.model(b), self.types.keys[t])).cpu() for b in loader])
 
     def labels(self, goal: NodeGoal, embeddings: bool) -> Predictions:
         t = self.types.index(goal.node_type, "the run")
-        if not self.timed:
-            out = own(infer(self.model, self.data, embeddings=embeddings), goal.node_type)
+        if embeddings and not self.timed:
+            out = finite(own(infer(self.model, self.data, embeddings=True), goal.node_type))
+        elif not self.timed:
+            out = own(infer_summary(self.model, self.data, goal.objective.summary), goal.node_type)
         elif embeddings:
             raise ValueError("`embeddings` is not offered for node labels that were split by time")
         elif (times := self.graph.node_arrays[t].get("times")) is None:
             raise ValueError("the run was split by time, so import the dataset with `node_time`")
         else:
-            out = self.at_times(t, times + 1)
+            out = self.at_times(t, times + 1, goal.objective.summary)
         columns = _vector_columns(out) if embeddings else goal.objective.predictions(out)
         name = import_record(self.given.metadata).of_type(goal.node_type).id
         return {"id" if name.lower() in columns else name: self.ids(t), **columns}
@@ -120,7 +123,7 @@ class _LinkPredictor(_Predictor):
         ends, counts = sorted(set(self.ends)), self.graph.node_counts
         if self.timed:
             return {t: self.at_times(t, torch.full([counts[t]], self.now())) for t in ends}
-        out = infer(self.model, self.data)
+        out = infer_summary(self.model, self.data, finite)
         return {t: own(out, self.types.keys[t]) for t in ends}
 
     def embeddings(self) -> Predictions:
@@ -133,11 +136,16 @@ class _LinkPredictor(_Predictor):
 
     def pair_columns(self, pairs: torch.Tensor, scores: torch.Tensor) -> Predictions:
         ids = [self.ids(t)[nodes.numpy()] for t, nodes in zip(self.ends, pairs, strict=True)]
-        return {"source": ids[0], "target": ids[1], "score": scores.double().sigmoid().numpy()}
+        return {
+            "source": ids[0],
+            "target": ids[1],
+            "score": finite(scores).double().sigmoid().numpy(),
+        }
 
     def scores(self, table: object) -> Predictions:
-        unit = (import_record(self.given.metadata).time_unit or "integer") if self.timed else None
-        pairs, times = read_pairs(table, [self.ids(t) for t in self.ends], unit)
+        unit = import_record(self.given.metadata).time_unit or "integer"
+        clock = Clock(unit, self.now()) if self.timed else None
+        pairs, times = read_pairs(table, [self.ids(t) for t in self.ends], clock)
         if self.timed:
             times = torch.full_like(pairs[0], self.now()) if times is None else times
             asked, at = (self.graph.schema.relations.only(self.relation, v) for v in (pairs, times))

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+from khop._base.records import naming
 from khop._training.together import History
 
 METRICS = "metrics.json"
@@ -35,7 +36,8 @@ def write(folder: Path, metrics: Metrics) -> None:
     from matplotlib.figure import Figure  # slow to load
     from matplotlib.ticker import MaxNLocator
 
-    (folder / METRICS).write_text(json.dumps(metrics.entries(), indent=1) + "\n")
+    with naming(folder / METRICS):
+        (folder / METRICS).write_text(json.dumps(metrics.entries(), indent=1) + "\n")
     metric, test, baselines, sizes, history = metrics
     figure = Figure(figsize=(12, 3.6), layout="constrained")
     loss, score, time = figure.subplots(1, 3)
@@ -62,4 +64,5 @@ def write(folder: Path, metrics: Metrics) -> None:
     time.set(title="Where the time went", xlabel="seconds")
     time.margins(x=0.15)
     time.invert_yaxis()
-    figure.savefig(folder / PICTURE, dpi=110)
+    with naming(folder / PICTURE):
+        figure.savefig(folder / PICTURE, dpi=110)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from khop._base.arguments import as_choice, as_int, as_number, as_share, as_text
 from khop._sampling import as_hops
 
+MOST_HIDDEN = 2**20
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -29,6 +31,7 @@ class Settings:
             name: as_int(getattr(self, name), f"`{name}`", least=0 if name == "seed" else 1)
             for name in ("hidden", "batch_size", "epochs", "patience", "seed")
         }
+        as_int(self.hidden, "`hidden`", most=MOST_HIDDEN)
         checked["fanouts"] = tuple(as_hops(self.fanouts, "`fanouts`"))
         checked["lr"] = as_number(self.lr, "`lr`", least=0)
         checked["dropout"] = as_share(self.dropout, "`dropout`")
@@ -42,5 +45,5 @@ class Settings:
             as_choice(self.task, "`task`", ("nodes", "links"))
         if self.split_by is not None:
             as_choice(self.split_by, "`split_by`", ("random", "time"))
-        if self.split and self.split_by:
-            raise ValueError("give either `split` or `split_by`")
+        if self.split and self.split_by == "random":
+            raise ValueError('give either `split` or `split_by="random"`')

@@ -12,8 +12,9 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 
+from khop._base import checksums
 from khop._base.group import Channel, awaiting
-from khop._base.records import Count, decode
+from khop._base.records import Count, decode, naming
 
 Tensors = dict[str, torch.Tensor]
 Epoch = dict[str, int | float | None]  # its number, its loss, and a score named after the metric
@@ -86,6 +87,10 @@ class SavedProgress:
 
     def _decode(self, data: bytes) -> tuple[History, Tensors]:
         try:
+            header = data[: 8 + int.from_bytes(data[:8], "little")]
+            # The first release wrote no metadata, and so no checksum.
+            if b"__metadata__" in header and checksums.sealed(data) != data:
+                raise ValueError("it does not match its checksum")
             tensors = safetensors.torch.load(data)
             return decode(tensors.pop("json").numpy().tobytes(), History, "its history"), tensors
         except (safetensors.SafetensorError, KeyError, ValueError) as error:
@@ -98,8 +103,8 @@ class SavedProgress:
         stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         stored["json"] = torch.frombuffer(bytearray(text, "utf-8"), dtype=torch.uint8)
         draft = self._path.with_suffix(".partial")
-        with draft.open("wb") as file:
-            file.write(safetensors.torch.save(stored))
+        with naming(self._path), draft.open("wb") as file:
+            file.write(checksums.sealed(safetensors.torch.save(stored, checksums.BLANK_SEAL)))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)

@@ -1,8 +1,10 @@
 """Joins the commands, and turns what goes wrong in them into one line."""
 
 import contextlib
+import io
 import logging
 import re
+import shlex
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -28,6 +30,7 @@ app.command("import")(import_)
 for command in (info, train, predict, partition, doctor):
     app.command()(command)
 
+_QUOTES = "\"'"
 # The first half passes over quoted text, which is the user's. An apostrophe opens no quote, and
 # a span must stand as a word of its own, which one inside a file's name does not.
 _ARGUMENT = re.compile(
@@ -38,6 +41,8 @@ _ARGUMENT = re.compile(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status: 1 for bad input, 2 for bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _notes_and_warnings():
             typer.main.get_command(app).main(arguments, prog_name="khop")
@@ -64,7 +69,11 @@ def with_flags(message: str) -> str:
         flag = f"--no-{name}" if value == "False" else f"--{name}"
         if flag not in flags or value == "None":
             return span[0]
-        return flag if value in (None, "True", "False") else flag + " " + value.strip("\"'")
+        return (
+            flag
+            if value in (None, "True", "False")
+            else f"{flag} {shlex.quote(value.strip(_QUOTES))}"
+        )
 
     return _ARGUMENT.sub(rewrite, message)
 

@@ -16,7 +16,7 @@ def _option(metavar: str, text: str) -> object:
 def import_(
     dataset: Annotated[Path, typer.Argument(help="The folder to write.")],
     edges: Annotated[
-        str | None, _option("FILE", "CSV, TSV, text, Parquet, Matrix Market, a glob or OGB folder.")
+        str | None, _option("FILE", "A table or glob, a matrix, a graph file or an OGB folder.")
     ] = None,
     source: Annotated[str | None, _option("COL", "Where edges start: a name or number.")] = None,
     target: Annotated[str | None, _option("COL", "Where edges end.")] = None,

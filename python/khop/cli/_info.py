@@ -1,7 +1,6 @@
 """`khop info`."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +10,11 @@ import typer
 from rich.filesize import decimal
 
 import khop
+from khop._base.records import naming
 from khop._base.rows import is_sparse
-from khop._data import Contents, contents_of
+from khop._data import DATASET, Contents, contents_of, verify_stored
 from khop._graph import Structure
-from khop._sampling import hops_of
-from khop._training import Settings
+from khop._training import step_bytes
 from khop.cli._summary import contents, describe_contents, relation_name
 
 _QUANTILES = {"min": 0, "median": 0.5, "p90": 0.9, "p99": 0.99, "max": 1}
@@ -28,15 +27,29 @@ def info(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the degrees, as .png, .svg or .pdf.")
     ] = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Check every file against its checksum.")
+    ] = False,
 ) -> None:
     """Describe a dataset: its sizes, its degrees and the memory to train on it."""
+    checked = {"verified_files": verify_stored(dataset)} if verify else {}
+    if verify and plot is None and not DATASET.describes(dataset):  # partitions have no more to say
+        print(json.dumps(checked) if as_json else f"{dataset}: {_verdict(*checked.values())}")
+        return
     data = khop.open(dataset)
-    held, facts = contents_of(data), contents(data)
+    held, facts = contents_of(data), contents(data) | checked
+    held.structure.require_whole("khop info without --verify")
     _add_structure(held.structure, facts)
     facts["memory"] = _memory(held)
     if plot is not None:
         _draw(plot, held.structure)
     print(json.dumps(facts, indent=1) if as_json else f"{dataset}: " + "\n".join(_describe(facts)))
+
+
+def _verdict(files: int) -> str:
+    if not files:
+        return "Not verified: format 1 has no checksums; save, import or partition it again"
+    return f"Verified: all {files:,} files match their checksums"
 
 
 def _add_structure(graph: Structure, facts: dict[str, Any]) -> None:
@@ -67,36 +80,17 @@ def _quantiles(degrees: torch.Tensor) -> dict[str, int]:
 
 
 def _memory(data: Contents) -> dict[str, int]:
-    """Bytes that are mapped, and an estimate of a default training step from one real sample."""
-    graph, settings = data.structure, Settings()
-    counts = graph.node_counts
-    labelled = ["y" in columns for columns in data.nodes]
-    seeds = [
-        torch.arange(0, count, max(count // settings.batch_size, 1))[: settings.batch_size]
-        if has_labels or not any(labelled)
-        else torch.arange(0)
-        for count, has_labels in zip(counts, labelled, strict=True)
-    ]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about missing reverse relations, which are listed anyway
-        packed = graph.schema.types.pack(seeds)
-        drawn = hops_of(khop.sample(data.graph, packed, settings.fanouts, random_seed=0))
-    # A batch holds an id for each node and three for each edge; each thread makes two ahead.
-    step = 8 * (sum(map(len, drawn.node_ids)) + 3 * sum(map(len, drawn.edge_ids)))
-    step *= 2 * torch.get_num_threads() + 1
+    """Bytes that are mapped, and an estimate of a default training step."""
     mapped = 0
-    for columns, count, hops in zip(data.nodes, counts, drawn.nodes_per_hop, strict=True):
-        for column in (table.host_rows() for table in columns.values()):
-            stored = column.values() if is_sparse(column) else column
-            mapped += stored.nbytes + (8 * (len(stored) + count) if is_sparse(column) else 0)
-        x = columns.get("x")
-        width = count if x is None else x.shape[-1]
-        # Two weight matrices, each with a gradient, Adam's two moments and the best epoch's copy.
-        step += 2 * 5 * 4 * width * settings.hidden
-        step += 4 * 4 * sum(hops) * settings.hidden  # activations and their gradients
-        if x is not None and not is_sparse(x.given):
-            step += 4 * sum(hops) * width
-    return {"graph_bytes": data.graph.nbytes, "column_bytes": mapped, "training_bytes": step}
+    for _, table in data.tables():
+        column = table.host_rows()
+        stored = column.values() if is_sparse(column) else column
+        mapped += stored.nbytes + (8 * (len(stored) + len(column)) if is_sparse(column) else 0)
+    return {
+        "graph_bytes": data.graph.nbytes,
+        "column_bytes": mapped,
+        "training_bytes": step_bytes(data),
+    }
 
 
 def _describe(facts: dict[str, Any]) -> list[str]:
@@ -109,8 +103,10 @@ def _describe(facts: dict[str, Any]) -> list[str]:
     )
     lines.append(f"Isolated nodes: {', '.join(isolated)}")
     if one_way := [relation_name(e["key"]) for e in facts["relations"] if e["missing_reverse"]]:
+        more = f" and {len(one_way) - 10:,} more" * (len(one_way) > 10)
         lines.append(
-            f"No reverse for {', '.join(one_way)}: messages pass from source to target only; "
+            f"No reverse for {', '.join(one_way[:10])}{more}: messages pass from source to target "
+            "only; "
             "import with --undirected, or reverse = true in a schema, for both ways"
         )
     if facts["time_unit"]:
@@ -118,6 +114,8 @@ def _describe(facts: dict[str, Any]) -> list[str]:
     graph, columns, training = map(decimal, facts["memory"].values())
     lines.append(f"Memory: {graph} of graph and {columns} of columns, mapped from disk")
     lines.append(f"  and about {training} for a default training step, beside PyTorch itself")
+    if "verified_files" in facts:
+        lines.append(_verdict(facts["verified_files"]))
     return lines
 
 
@@ -141,4 +139,5 @@ def _draw(path: Path, graph: Structure) -> None:
     axes.grid(alpha=0.3)
     if graph.schema.typed:
         axes.legend(fontsize="small")
-    figure.savefig(path, dpi=110, format=path.suffix[1:] or "png")
+    with naming(path):
+        figure.savefig(path, dpi=110, format=path.suffix[1:] or "png")

@@ -7,7 +7,8 @@ import torch
 import typer
 
 from khop import distributed
-from khop._data import Contents, contents_of, labelled, open_whole
+from khop._base.arguments import as_int
+from khop._data import MAX_PARTS, Contents, contents_of, labelled, open_whole
 from khop._graph import ByType
 from khop._importer import read_assignment
 from khop._training import Settings, split_nodes
@@ -37,8 +38,7 @@ def partition(
 ) -> None:
     """Split a dataset between machines."""
     hops = parse_fanouts(fanouts)
-    if parts < 1:
-        raise ValueError(f"--parts is {parts}, but must be at least 1")
+    as_int(parts, "--parts", 1, MAX_PARTS)
     data = open_whole(dataset)
     report = distributed.partition(
         data,

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from khop._base.arguments import shown
 from khop._base.files import dtype_name
 from khop._base.rows import is_sparse
 from khop._data import Dataset, Table, contents_of
 from khop._graph import RelationKey
-from khop._importer import shown
 
 
 def contents(data: Dataset) -> dict[str, Any]:

@@ -67,7 +67,10 @@ def train(
     ] = None,
     split_by: Annotated[
         str | None,
-        typer.Option(metavar="random|time", help="Default: time for timed links, else random."),
+        typer.Option(
+            metavar="random|time",
+            help="Default: time for timed links, else random. time can go with --split.",
+        ),
     ] = None,
     task: Annotated[
         str | None, typer.Option(metavar="nodes|links", help="Default: nodes if there are labels.")

@@ -17,8 +17,9 @@ from khop._base.arguments import (
     as_random_seed,
 )
 from khop._base.engine import C, context
-from khop._base.files import check_replaceable
+from khop._base.folders import check_replaceable, sole_writer
 from khop._data import (
+    MAX_PARTS,
     PARTITIONS,
     Contents,
     Dataset,
@@ -28,7 +29,7 @@ from khop._data import (
     table_of,
     write_partitions,
 )
-from khop._graph import MAX_NODES, ByType, Graph, Structure, structure_of
+from khop._graph import ByType, Graph, Structure, structure_of
 from khop._sampling import NO_IDS, Fanouts, Options
 
 METHODS = ("stream", "hash", "metis")
@@ -59,14 +60,15 @@ def partition(
     """
     contents = contents_of(as_dataset(data))
     graph, folder = structure_of(contents.graph, "partition"), as_path(out, "out")
-    parts = as_int(parts, "parts", 1, MAX_NODES)
+    parts = as_int(parts, "parts", 1, MAX_PARTS)
     if as_choice(method, "method", METHODS) != "stream" and assignment is not None:
         raise ValueError(f'`assignment` takes the place of `method="{method}"`; give only one')
     budget, batch_size = as_bytes(cache, "cache"), as_int(batch_size, "batch_size", least=1)
     sampling = Options().native(graph, fanouts, timed=False)
     seed_ids = _default_seeds(contents) if seeds is None else _given_seeds(graph, seeds)
-    # The writer checks this too, but only after the long work.
-    check_replaceable(folder, PARTITIONS)
+    # The writer checks both too, but only after the long work.
+    with sole_writer(folder):
+        check_replaceable(folder, PARTITIONS)
 
     random_seed = as_random_seed(random_seed)
     if assignment is None:

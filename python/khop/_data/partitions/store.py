@@ -9,14 +9,14 @@ from typing import Annotated
 import torch
 from msgspec import Meta, Struct, to_builtins
 
-from khop._base.files import replacing_folder
+from khop._base.folders import replacing_folder
 from khop._base.records import Count, Format, convert, explaining
 from khop._data import storage
 from khop._data.contents import Contents
 from khop._data.partitions.part import part_contents
 
 _OWN_NAMES = r"partitions\.json|part\d+"
-PARTITIONS = Format("khop-partitions", 1, "partitions.json", "partition folder", _OWN_NAMES)
+PARTITIONS = Format("khop-partitions", 2, "partitions.json", "partition folder", _OWN_NAMES)
 PART = replace(storage.DATASET, name="khop-partition", version=PARTITIONS.version)
 MAX_PARTS = 2**16
 
@@ -64,3 +64,9 @@ def read_index(path: Path) -> Index:
 
 def read_part(path: Path, index: Index, part: int) -> Contents:
     return storage.read(path / f"part{part}", PART, {"part": part, **to_builtins(index)})
+
+
+def verify_partitions(path: Path) -> int:
+    """As `Format.verify`, for the index and every part."""
+    files = PARTITIONS.verify(path)
+    return files + sum(PART.verify(path / f"part{n}") for n in range(read_index(path).parts))
