@@ -55,7 +55,6 @@ def loader(graph=None, seeds=range(8), fanouts=(2,), **options):
         ({"fanouts": None, "sampler": lambda g, s, _: khop.sample(g, s, [2])}, "sampling"),
         ({"seeds": range(1, 9)}, "seeds"),
         ({"exclude": [5]}, "seeds"),
-        ({"graph": star(299)}, "graph"),
     ],
 )
 def test_a_state_of_another_loader_is_refused(other, part):
@@ -71,6 +70,13 @@ def test_a_state_of_another_link_loader_is_refused(other):
     khop.LinkLoader(**usual).load_state_dict(state := khop.LinkLoader(**usual).state_dict())
     with pytest.raises(ValueError, match="another loader, by its 'seeds'"):
         khop.LinkLoader(**usual | other).load_state_dict(state)
+
+
+def test_a_state_resumes_on_other_edges_with_a_warning():
+    resumed = loader(star(299))
+    with pytest.warns(UserWarning, match="its nodes or edges differ"):
+        resumed.load_state_dict(loader().state_dict() | {"step": 3})
+    assert [batch.input_id.tolist() for batch in resumed] == [[6, 7]]
 
 
 def test_a_state_tells_which_edges_are_excluded():

@@ -177,10 +177,12 @@ class Loader:
             if state[name] != value:
                 raise ValueError(f"the state has {name}={state[name]}, but this loader {value}")
         for name, value in self._checksums().items():
-            if state.get(name, value) != value:
-                raise ValueError(
-                    f"the state is of another loader, by its {name!r}: {_DIFFERENT[name]}"
-                )
+            if state.get(name, value) == value:
+                continue
+            problem = f"the state is of another loader, by its {name!r}: {_DIFFERENT[name]}"
+            if name != "graph":
+                raise ValueError(problem)
+            warnings.warn(problem, stacklevel=2)  # each seed still comes once in the epoch
         self._cursor = Cursor(
             as_random_seed(as_int(state["random_seed"], "random_seed", most=2**64 - 1)),
             as_int(state["epoch"], "epoch"),
