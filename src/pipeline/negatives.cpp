@@ -106,7 +106,7 @@ bool NegativeSampler::is_forbidden(NodePair pair, Time time) const {
   const auto earliest =
       std::lower_bound(targets_.begin(), targets_.end(),
                        Known{pair.source, pair.destination, std::numeric_limits<Time>::min()});
-  return earliest != targets_.end() && *earliest <= Known{pair.source, pair.destination, time};
+  return earliest != targets_.end() && !(Known{pair.source, pair.destination, time} < *earliest);
 }
 
 void NegativeSampler::try_candidates(const std::vector<Negative*>& waiting, Offset first_try,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <tuple>
 
 #include "base/random.h"
 #include "khop/pipeline/links.h"
@@ -54,7 +55,10 @@ class NegativeSampler {
     Offset source;
     Offset destination;
     Time time;
-    auto operator<=>(const Known&) const = default;
+    bool operator<(const Known& other) const {
+      return std::tie(source, destination, time) <
+             std::tie(other.source, other.destination, other.time);
+    }
   };
 
   // All that a source is ever linked to.
