@@ -9,7 +9,6 @@ from pathlib import Path
 
 import networkx as nx
 import numpy as np
-import openpyxl
 import pytest
 import scipy.io
 import scipy.sparse
@@ -17,6 +16,8 @@ import scipy.sparse
 import khop
 from imported import PATH, edges_of, load, times_of, write
 from support import run_python
+
+pytest.importorskip("duckdb")
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -89,7 +90,7 @@ def test_a_matrix_has_an_edge_for_each_entry(name, rows, edges):
 
 
 def workbook(**sheets):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:

@@ -9,6 +9,8 @@ import torch
 import khop
 from imported import PATH, edges_of, load, times_of, write
 
+pytest.importorskip("duckdb")
+
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 

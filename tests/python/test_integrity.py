@@ -7,7 +7,6 @@ import shutil
 import threading
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.torch
@@ -90,6 +89,7 @@ def test_a_weight_that_is_not_a_number_is_refused():
 
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
 def test_a_dtype_that_numpy_lacks_opens_whether_or_not_ml_dtypes_named_it(name):
+    ml_dtypes = pytest.importorskip("ml_dtypes")
     x = torch.tensor([1.5, -2]).to(getattr(torch, name))
     khop.Dataset(star(1), {"x": x}).save("data")
     path = Path("data/nodes0-column0.npy")

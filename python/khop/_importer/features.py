@@ -151,10 +151,8 @@ def _are_codes(table: Table, column: int) -> bool:
 def _one_hot(table: Table, column: int) -> tuple[Record, Array]:
     listed = column in table.lists
     items = f"CAST(c{column} AS VARCHAR[])" if listed else f"[CAST(c{column} AS VARCHAR)]"
-    names, lists = (
-        categories(table, column, items),
-        table.db.create(f"SELECT {items} AS items FROM {table.sql}"),
-    )
+    names = categories(table, column, items)
+    lists = table.db.create(f"SELECT {items} AS items FROM {table.sql}")
     outputs = [f"coalesce(list_contains(items, {literal(name)}), false)" for name in names]
     return {"encoding": "categories", "categories": names}, table.db.matrix(lists, outputs).numpy()
 

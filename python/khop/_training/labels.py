@@ -20,7 +20,7 @@ MOST_CLASSES = 1_000_000
 
 
 class Labels(NamedTuple):
-    """Reads rows of "y" as a vector of classes or numbers, or as a float matrix of 0, 1 and NaN."""
+    """Reads rows of "y" as a vector of classes or numbers, or as a matrix of 0 to 1 and NaN."""
 
     names: list[str]  # of the classes, if the importer knew them
     signs: bool  # whether the classes are -1 and 1
@@ -33,8 +33,8 @@ class Labels(NamedTuple):
                 "of real numbers"
             )
         rows = Labels(names, False).read(y)
-        if rows.dim() == 2 and not ((rows == 0) | (rows == 1) | rows.isnan()).all():
-            raise ValueError(f"y has {y.shape[1]} columns, so it must be multi-label: 0s and 1s")
+        if rows.dim() == 2 and ((rows < 0) | (rows > 1)).any():
+            raise ValueError(f"y has {y.shape[1]} columns, so it must be multi-label, from 0 to 1")
         if rows.is_floating_point() and rows.isinf().any():
             raise ValueError("y holds an infinite number; NaN marks a node without a label")
         is_open = rows.dim() == 1 and not names and len(rows) > 0
