@@ -7,11 +7,15 @@ import pytest
 import torch
 
 import khop
+from khop._data.columns.tensors import DenseTable
 from khop._training import objectives
+from khop._training.loop import Training
 from khop.cli import main
 from support import public_data, random_graph
 
 pd = pytest.importorskip("pandas")
+
+pytest.importorskip("duckdb")
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
@@ -153,3 +157,20 @@ def test_the_manuals_first_example_says_why_it_fails_on_the_facebook_pages(capsy
         )
     assert main([*command, "--feature-columns", ""]) == 0
     assert khop.fit("pages", "run")["test_accuracy"] > 0.9
+
+
+def test_only_the_seeds_labels_are_gathered_and_the_loss_is_read_in_runs_of_steps(monkeypatch):
+    gather, read, sizes, readings = DenseTable.gather, Training._read, [], []
+
+    def noting_gather(table, ids):
+        sizes.extend([len(ids)] * (table.dtype == torch.int64))
+        return gather(table, ids)
+
+    def noting_read(training, losses):
+        readings.append(len(losses))
+        return read(training, losses)
+
+    monkeypatch.setattr(DenseTable, "gather", noting_gather)
+    monkeypatch.setattr(Training, "_read", noting_read)
+    fit(torch.arange(300) % 2, batch_size=4, epochs=1, patience=1)
+    assert (set(sizes), readings[:2]) == ({4}, [32, 13])

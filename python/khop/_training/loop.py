@@ -13,6 +13,8 @@ from khop._training.task import Task, at_epoch
 from khop._training.together import Epoch, History, SavedProgress, Tensors, sum_gradients
 from khop.nn import Adam
 
+_STEPS_A_READING = 32  # how soon a loss that is not finite ends the run
+
 
 class Watcher:
     """Hears how a run is going, and by default says nothing."""
@@ -62,30 +64,39 @@ class Training:
         # Nothing random carries over from the epoch before, so a resumed run is the same run.
         torch.manual_seed(hash((self.settings.seed, epoch, self.channel.rank)))
         self.model.train()
-        total, examples, batches = 0.0, 0.0, at_epoch(loader, epoch - 1)
-        for step in range(len(loader)):
+        total, examples, batches = 0.0, 0, at_epoch(loader, epoch - 1)
+        losses: list[torch.Tensor] = []
+        for step in range(1, len(loader) + 1):
             with self.history.timing("loading"):
                 batch = next(batches)
             loss, count = self._step(batch)
-            total, examples = total + loss, examples + count
-            watcher.step(epoch, step + 1, len(loader))
+            losses.append(loss)
+            examples += count
+            if step % _STEPS_A_READING == 0 or step == len(loader):
+                total += self._read(losses)
+                losses.clear()
+            watcher.step(epoch, step, len(loader))
         return total / examples
 
-    def _step(self, batch: Batch) -> tuple[float, float]:
-        """Returns the loss summed over all ranks' examples, and their number."""
+    def _step(self, batch: Batch) -> tuple[torch.Tensor, int]:
+        """Returns this rank's summed loss, unread, and the number of all ranks' examples."""
         with self.history.timing("forward"):
             loss, own = self.task.loss(self.model, batch)
-            sums = torch.tensor([loss.item(), own], dtype=torch.float64)
-            total, count = self.channel.sum(sums, "the other ranks' losses").tolist()
-        if not math.isfinite(total):
-            raise ValueError(f"the loss became {total}; lower `lr`, or scale the features down")
+            count = int(self.channel.sum(torch.tensor(own), "the other ranks' batches"))
         with self.history.timing("backward"):
             self.optimizer.zero_grad()
             (loss / count).backward()
             sum_gradients(self.model, self.channel)
         with self.history.timing("optimizer"):
             self.optimizer.step()
-        return total, count
+        return loss.detach(), count
+
+    def _read(self, losses: list[torch.Tensor]) -> float:
+        """Their sum over all ranks. On a GPU, this waits for the steps."""
+        own = torch.stack(losses).cpu().double().sum()
+        if not math.isfinite(total := float(self.channel.sum(own, "the other ranks' losses"))):
+            raise ValueError(f"the loss became {total}; lower `lr`, or scale the features down")
+        return total
 
     def _tensors(self) -> Tensors:
         moments = self.optimizer.state_dict()["state"]

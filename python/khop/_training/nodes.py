@@ -7,7 +7,16 @@ import torch
 
 from khop._base.arguments import shown
 from khop._base.group import Channel
-from khop._data import Dataset, Table, contents_of, dataset_of, import_record, labelled, table_of
+from khop._data import (
+    Dataset,
+    Table,
+    contents_of,
+    dataset_of,
+    gathered,
+    import_record,
+    labelled,
+    table_of,
+)
 from khop._inference import infer_summary
 from khop._loader import Batch, NodeLoader, step_of
 from khop._training.ages import with_times
@@ -18,6 +27,7 @@ from khop._training.models import Perceptron
 from khop._training.notes import note
 from khop._training.settings import Settings
 from khop._training.task import PARTS, Setup, at_epoch, own
+from khop.nn._linear import first_rows
 
 
 def split_nodes(
@@ -103,7 +113,8 @@ class NodeTask:
         """Outputs and labels; none for a batch that is only padding."""
         name = self.goal.node_type
         count = 0 if step_of(batch).padding else len(own(batch.input_id, name))
-        return own(model(batch), name)[:count], self._labels.read(own(batch.y, name)[:count])
+        y = gathered(first_rows(own(batch.nodes.lazily("y"), name), count))
+        return own(model(batch), name)[:count], self._labels.read(y)
 
     def loss(self, model: torch.nn.Module, batch: Batch) -> tuple[torch.Tensor, int]:
         out, y = self._run(model, batch)

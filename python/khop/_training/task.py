@@ -44,9 +44,9 @@ class Setup(NamedTuple):
         self, data: Dataset, seeds: ByType[Tensor], times: object, part: str | None = None
     ) -> NodeLoader:
         """With `times`, each seed sees the latest edges up to its own."""
-        # Models read "x" from its table, unless that is on other ranks.
-        names = [(place.name, table) for place, table in contents_of(data).tables()]
-        fetch = {n for n, table in names if n == "y" or (n == "x" and not table.is_local)}
+        # Models read "x" from its table, and the seeds' "y" too, unless those are on other ranks.
+        remote = {place.name for place, table in contents_of(data).tables() if not table.is_local}
+        fetch = remote & {"x", "y"}
         return NodeLoader(data, seeds, fetch=fetch, **self._options(times, part))
 
     def link_loader(
