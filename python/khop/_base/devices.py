@@ -1,7 +1,9 @@
 """Naming a GPU, and saying why one cannot be used."""
 
+import contextlib
 import functools
 import os
+from collections.abc import Iterator
 
 import torch
 import torch.distributed as dist
@@ -34,6 +36,14 @@ def usable_device(value: Device) -> torch.device:
     if reason := problem():
         raise C.CudaError(f"cannot use {device}: {reason}")
     return _checked_gpu(torch.cuda.current_device() if device.index is None else device.index)
+
+
+@contextlib.contextmanager
+def host_by_default() -> Iterator[None]:
+    """Sets `torch.set_default_device` aside, for a whole job that takes its device by name."""
+    # Its scope slows every call of torch, so it is entered only if it must be.
+    with contextlib.nullcontext() if torch.get_default_device() == CPU else CPU:
+        yield
 
 
 def problem() -> str:

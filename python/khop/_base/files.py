@@ -44,7 +44,7 @@ def write_tensor(path: Path, tensor: torch.Tensor) -> None:
         np.lib.format.write_array_header_1_0(file, header)
         for piece in tensor.detach().split(_CHUNK_BYTES // max(row_bytes, 1) + 1):
             if piece.numel():
-                rows = torch.empty(piece.shape, dtype=piece.dtype).copy_(piece)
+                rows = torch.empty(piece.shape, dtype=piece.dtype, device="cpu").copy_(piece)
                 file.write(rows.view(-1).view(torch.uint8).numpy().data)
 
 
@@ -78,4 +78,4 @@ def map_tensor(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
     if len(data) != size:
         state = "truncated" if len(data) < size else "too long"
         raise ValueError(f"{path.name} is {state}: it has {len(data)} bytes of data, not {size}")
-    return data.view(dtype).view(shape) if size else torch.empty(shape, dtype=dtype)
+    return data.view(dtype).view(shape) if size else torch.empty(shape, dtype=dtype, device="cpu")

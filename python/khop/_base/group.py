@@ -119,7 +119,7 @@ class Channel:
         return values
 
     def any(self, flag: bool, what: str) -> bool:
-        return bool(self.sum(torch.tensor(int(flag)), what))
+        return bool(self.sum(torch.tensor(int(flag), device="cpu"), what))
 
     def first_ranks(self, data: bytes, what: str) -> bytes:
         """Rank 0's bytes, on every rank."""
@@ -139,8 +139,8 @@ class Channel:
         if self._group is None:
             return sent, sizes
         with awaiting(what):
-            incoming = torch.empty(self.ranks, dtype=torch.int64)
-            dist.all_to_all_single(incoming, torch.tensor(sizes), group=self._group)
+            incoming = torch.empty(self.ranks, dtype=torch.int64, device="cpu")
+            dist.all_to_all_single(incoming, torch.tensor(sizes, device="cpu"), group=self._group)
             counts: list[int] = incoming.tolist()
             received = empty(1, sum(counts), torch.uint8, CPU)[0]
             dist.all_to_all_single(received, sent, counts, sizes, group=self._group)

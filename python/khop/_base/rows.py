@@ -32,7 +32,9 @@ def sparse_matrix(
 ) -> torch.Tensor:
     with quiet_beta():
         shape = (len(indptr) - 1, width)
-        return torch.sparse_csr_tensor(indptr, indices, values, shape, check_invariants=False)
+        return torch.sparse_csr_tensor(
+            indptr, indices, values, shape, device=values.device, check_invariants=False
+        )
 
 
 def has_contiguous_rows(tensor: torch.Tensor) -> bool:

@@ -15,6 +15,7 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from khop._base.engine import C
+from khop._base.rows import sparse_matrix
 
 T = TypeVar("T")
 Layout = tuple[int, tuple[int, ...], tuple[int, ...]]  # offset, shape and strides
@@ -42,7 +43,9 @@ def map_file(path: Path) -> torch.Tensor:
 def _map_again(path: Path, stamp: object, dtype: torch.dtype, layout: Layout) -> torch.Tensor:
     if _stamp(path) != stamp:
         raise OSError(f"{path} was replaced while it was being sent to this process")
-    view: torch.Tensor = torch.empty(0, dtype=dtype).set_(map_file(path).untyped_storage(), *layout)
+    view: torch.Tensor = torch.empty(0, dtype=dtype, device="cpu").set_(
+        map_file(path).untyped_storage(), *layout
+    )
     return view
 
 
@@ -65,7 +68,7 @@ class _Portable:
             parts = _copies.setdefault(
                 tensor, (tensor.crow_indices(), tensor.col_indices(), tensor.values())
             )
-            return torch.sparse_csr_tensor, (*portable(parts), tuple(tensor.shape))
+            return sparse_matrix, (*portable(parts), tensor.shape[1])
         if not tensor.is_cpu or tensor.is_shared() or tensor.requires_grad:
             return _same, (tensor,)
         path, stamp = _files.get(tensor.untyped_storage(), (None, None))
@@ -73,7 +76,9 @@ class _Portable:
             layout = (tensor.storage_offset(), tuple(tensor.shape), tensor.stride())
             return _map_again, (path, stamp, tensor.dtype, layout)
         if tensor not in _copies:
-            _copies[tensor] = torch.empty(tensor.shape, dtype=tensor.dtype).share_memory_()
+            _copies[tensor] = torch.empty(
+                tensor.shape, dtype=tensor.dtype, device="cpu"
+            ).share_memory_()
         return _same, (_copies[tensor].copy_(tensor),)
 
 

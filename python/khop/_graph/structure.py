@@ -85,7 +85,7 @@ class Structure:
 
     def out_degrees(self, node_type: int) -> torch.Tensor:
         """How many edges of any relation leave each node."""
-        degrees = torch.zeros(self.node_counts[node_type], dtype=torch.int64)
+        degrees = torch.zeros(self.node_counts[node_type], dtype=torch.int64, device="cpu")
         for relation, (source, _) in enumerate(self.schema.endpoints):
             if source == node_type:
                 degrees += C.out_degrees(context(), self.native, relation)

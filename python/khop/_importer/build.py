@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from khop._base.arguments import shown
+from khop._base.devices import host_by_default
 from khop._base.folders import check_replaceable, scratch_folder
 from khop._data import DATASET, ColumnLike, Dataset
 from khop._graph import Graph, Key, RelationKey
@@ -29,6 +30,7 @@ class _Nodes(NamedTuple):
     columns: dict[str, ColumnLike]
 
 
+@host_by_default()
 def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
     check_replaceable(path, DATASET)
     inputs = [file for own in spec.nodes.values() for file in (own.file, *own.arrays().values())]

@@ -18,9 +18,12 @@ class PartitionedRun(Run):
         self.link = self.data.shared_connection
         self.graph, channel = self.data.graph, self.link.channel
         self.network = self.link.network(list(range(channel.ranks)))
-        firsts, sizes = torch.tensor([(r.start, len(r)) for r in self.data.servers]).int().T
+        firsts, sizes = (
+            torch.tensor([(r.start, len(r)) for r in self.data.servers], device="cpu").int().T
+        )
         self.keepers = [
-            firsts[owners] + torch.arange(len(owners), dtype=torch.int32) % sizes[owners]
+            firsts[owners]
+            + torch.arange(len(owners), dtype=torch.int32, device="cpu") % sizes[owners]
             for owners in self.link.owners
         ]
         own = [keepers == channel.rank for keepers in self.keepers]
@@ -40,7 +43,7 @@ class PartitionedRun(Run):
         graph, start = structure_of(self.graph), C.Seeds(seeds)
         options = Options().native(graph, fanouts, self.time is not None)
         if self.time is not None:
-            start.times = torch.full([sum(map(len, seeds))], self.time)
+            start.times = torch.full([sum(map(len, seeds))], self.time, device="cpu")
         return Sample(draw_across(self.link.graph, graph, options, start)[0]).to(self.device)
 
     def fetch(self, t: int, table: Table, ids: torch.Tensor) -> torch.Tensor:
@@ -57,7 +60,7 @@ class PartitionedRun(Run):
     def result(
         self, t: int, table: torch.Tensor, stored: Ids | None, asked: Ids | None
     ) -> torch.Tensor:
-        ids = torch.arange(len(self.keepers[t])) if asked is None else asked[t]
+        ids = torch.arange(len(self.keepers[t]), device="cpu") if asked is None else asked[t]
         out, first = self.new_table(len(ids), table), 0
         step = _PIECE_BYTES // max(table.shape[1:].numel() * table.itemsize, 1) + 1
         while self.goes_on(first < len(ids)):

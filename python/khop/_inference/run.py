@@ -52,7 +52,7 @@ class Run:
         self.schema = structure_of(data.graph).schema
         self.counts = structure_of(data.graph).node_counts
         self.types = self.schema.types
-        self.device = next(model.parameters(), torch.empty(0)).device
+        self.device = next(model.parameters(), torch.empty(0, device="cpu")).device
         self.held: dict[int, int] = {}  # the tables in memory: bytes by address
         self.prepare()
 
@@ -137,7 +137,7 @@ class Run:
     ) -> Iterator[tuple[int, int, Ids]]:
         """A node type, a first row and seeds, of a size that a quarter of the budget holds."""
         for t, count in enumerate(self.counts):
-            ids = torch.arange(count) if nodes is None else nodes[t]
+            ids = torch.arange(count, device="cpu") if nodes is None else nodes[t]
             sizes = torch.ones_like(ids)
             for groups in self.edge_arrays() if with_edges else ():
                 for arrays, ends in zip(groups, self.schema.endpoints, strict=True):
@@ -202,7 +202,7 @@ class Run:
         shape = (count, *like.shape[1:])
         size = torch.Size(shape).numel() * like.itemsize
         if size == 0 or sum(self.held.values()) + size <= self.budget // 2:
-            table = torch.empty(shape, dtype=like.dtype)
+            table = torch.empty(shape, dtype=like.dtype, device="cpu")
             self.held[table.data_ptr()] = size
             return table
         folder = self.spill or Path(tempfile.gettempdir())

@@ -47,6 +47,7 @@ def fit(
     return train(*paths, chosen, Watcher(), devices.usable_device(device)).entries()
 
 
+@devices.host_by_default()
 def train(
     dataset: Path, out: Path, settings: Settings, watcher: Watcher, device: torch.device
 ) -> Metrics:

@@ -25,6 +25,7 @@ from khop._training.task import Setup, own
 from khop._training.top_k import top_k as best_destinations
 
 
+@devices.host_by_default()
 def predict(
     run: str | os.PathLike[str],
     *,

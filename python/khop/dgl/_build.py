@@ -97,6 +97,6 @@ def _expanded(indptr: torch.Tensor, indices: torch.Tensor, ids: torch.Tensor) ->
     if len(ids) == 0:
         return pairs
     ordered, positions = as_int64(ids, "edge_ids", pairs.shape[1], "edges").sort()
-    if not torch.equal(ordered, torch.arange(len(ordered))):
+    if not torch.equal(ordered, torch.arange(len(ordered), device="cpu")):
         raise DGLError(f"edge_ids must hold each of 0 to {len(ordered) - 1} once")
     return pairs[:, positions]

@@ -94,7 +94,7 @@ class Adam(torch.optim.Adam):
         state = self.state[table]
         if not state:
             moments = {name: torch.zeros_like(table) for name in ("exp_avg", "exp_avg_sq")}
-            state.update(step=torch.tensor(0.0), **moments)
+            state.update(step=torch.tensor(0.0, device="cpu"), **moments)
         state["step"] += 1
         (first, second), step, rows = group["betas"], float(state["step"]), grad.indices()[0]
         values = grad.values().add(table[rows], alpha=group["weight_decay"])

@@ -203,10 +203,10 @@ class _Softmax(torch.autograd.Function):
             grad = kernels.softmax_backward(edges, own, sources, destinations, slope, shares, grad)
         else:  # the same in steps that have gradients of their own
             grad = shares * (grad - combine_ends(edges, None, sum_edges(edges, shares * grad)))
-            scores = 0 if own is None else own
+            scores = torch.zeros_like(grad) if own is None else own
             if sources is not None or destinations is not None:
                 scores = scores + combine_ends(edges, sources, destinations)
-            grad = torch.where(torch.as_tensor(scores > 0), grad, grad * slope)
+            grad = torch.where(scores > 0, grad, grad * slope)
         _, needs_own, needs_sources, needs_destinations, _ = ctx.needs_input_grad
         return (
             None,

@@ -203,7 +203,7 @@ def _contents(data: PygData | Dataset) -> dict[tuple[int, str], object]:
 
 
 def _blank_of(data: Dataset) -> PygData:
-    graph, no_edges = data.graph, torch.empty(2, 0, dtype=torch.int64)
+    graph, no_edges = data.graph, torch.empty(2, 0, dtype=torch.int64, device="cpu")
     if graph.relations is None:
         for name in data.nodes.keys() & data.edges.keys():
             raise ValueError(f"Data cannot hold both the node and the edge column {name!r}")
@@ -242,6 +242,11 @@ def _matrix(
         values = torch.ones(pairs.shape[1], dtype=like.dtype, device=pairs.device)
     size, is_csr = (*shape, *values.shape[1:]), like.layout == torch.sparse_csr
     matrix = torch.sparse_coo_tensor(
-        pairs.flip(0), values, size, is_coalesced=is_csr, check_invariants=False
+        pairs.flip(0),
+        values,
+        size,
+        device=values.device,
+        is_coalesced=is_csr,
+        check_invariants=False,
     )
     return matrix.coalesce().to_sparse(layout=like.layout)

@@ -57,7 +57,7 @@ class NeighborLoader(Adapter):
         self._type, given = self._split(input_nodes)
         node_type = self._whole.types[self._type]
         if given is None:
-            self._seeds = torch.arange(node_type.count)
+            self._seeds = torch.arange(node_type.count, device="cpu")
         else:
             self._seeds = as_node_ids(given, "input_nodes", node_type)
             if input_id is None and as_tensor(given, "input_nodes").dtype == torch.bool:

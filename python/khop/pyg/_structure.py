@@ -106,7 +106,11 @@ def _pairs(store: BaseStorage) -> torch.Tensor:
         raise ValueError("the attribute adj is not supported; give edge_index or adj_t")
     if "adj_t" in store:
         return entries_of(store)[0]
-    return _listed_pairs(store) if "edge_index" in store else torch.empty(2, 0, dtype=torch.int64)
+    return (
+        _listed_pairs(store)
+        if "edge_index" in store
+        else torch.empty(2, 0, dtype=torch.int64, device="cpu")
+    )
 
 
 def _listed_pairs(store: BaseStorage) -> torch.Tensor:

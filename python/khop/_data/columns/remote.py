@@ -25,7 +25,7 @@ class RemoteTable(MissingTable):
         return self._fetch(as_selection(ids, "ids", len(self), "nodes"))
 
     def host_rows(self) -> torch.Tensor:
-        return self._fetch(torch.arange(len(self)))
+        return self._fetch(torch.arange(len(self), device="cpu"))
 
     def row_bytes(self) -> int:
         return self._held.row_bytes()

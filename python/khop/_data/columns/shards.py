@@ -43,7 +43,9 @@ def clique_of(
 
 def _gather_from_ranks(numbers: list[int]) -> list[list[int]]:
     """Not in the main group, which may have a back end for only one kind of device."""
-    everyone = Channel().from_all(torch.tensor([numbers]), "the other ranks to shard a table")
+    everyone = Channel().from_all(
+        torch.tensor([numbers], device="cpu"), "the other ranks to shard a table"
+    )
     return everyone.tolist()
 
 

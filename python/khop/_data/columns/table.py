@@ -35,7 +35,7 @@ class Table(ABC):
 
     def host_rows(self) -> torch.Tensor:
         """All rows as one tensor. On partitions, all ranks must ask together."""
-        return self.gather(torch.arange(self.shape[0]))
+        return self.gather(torch.arange(self.shape[0], device="cpu"))
 
     def row_bytes(self) -> int:
         """About how much memory a row takes once it is gathered for arithmetic."""

@@ -29,7 +29,7 @@ class Tiers:
     host: str = "auto"
 
     def __post_init__(self) -> None:
-        self.hits = torch.zeros(0, dtype=torch.int64)
+        self.hits = torch.zeros(0, dtype=torch.int64, device="cpu")
         self.tier_names: list[str] = []
         self._built: C.Table | None = None
         self._lock = threading.Lock()
@@ -66,7 +66,7 @@ class Tiers:
         else:
             table, names = self._host_tier(rows), ["host"]
         if 0 < capacity < len(rows):
-            scores = torch.zeros(len(rows)) if self.scores is None else self.scores
+            scores = torch.zeros(len(rows), device="cpu") if self.scores is None else self.scores
             clique = Clique.alone(self.device)
             if self.sharded and self.device != CPU:
                 clique = Clique.around(self.device, self.cliques)

@@ -37,7 +37,7 @@ class GpuStream(BatchSource):
             return [graph.out_degrees(t) for t in range(len(graph.types))]
         start = C.Seeds(self.recipe.plan.seed_nodes())
         if "timed" in options.flags:
-            start.times = torch.zeros(sum(map(len, start.ids)), dtype=torch.int64)
+            start.times = torch.zeros(sum(map(len, start.ids)), dtype=torch.int64, device="cpu")
         return C.access_probability(context(), graph.native, options, start, self.recipe.batch_size)
 
     def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]:
