@@ -337,3 +337,17 @@ def test_the_module_runs_doctor_without_pandas_and_loads_slow_modules_late():
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count(" ok\n") == 2 + torch.cuda.device_count()
     assert "CUDA build" in done.stdout
+
+
+@pytest.mark.slow
+def test_info_estimates_a_step_on_many_relations_within_a_factor_of_two(
+    tmp_path, capsys, set_threads
+):
+    set_threads(2)
+    triples = public_data("fb15k237/train.txt.gz")
+    run("import", tmp_path / "d", "--edges", triples, "--relation", 2, "--no-header")
+    capsys.readouterr()
+    run("info", tmp_path / "d", "--json")
+    measured = 4.5e9  # as docs/benchmarks.md has it
+    estimate = json.loads(capsys.readouterr().out)["memory"]["training_bytes"]
+    assert measured / 2 < estimate < measured * 2
