@@ -67,9 +67,9 @@ def replacing_folder(target: Path, kind: Format) -> Iterator[Path]:
             shutil.copytree(target, draft, symlinks=True, ignore=own, dirs_exist_ok=True)
         for path in [*draft.rglob("*"), draft]:
             if not path.is_symlink():
-                _sync(path)
+                sync(path)
         _swap(draft, target)
-        _sync(target.parent)
+        sync(target.parent)
 
 
 @contextlib.contextmanager
@@ -124,6 +124,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     with _opened(path) as descriptor, naming(path):
         os.fsync(descriptor)

@@ -47,8 +47,12 @@ def _kind(table: Table, column: int, numeric: bool) -> str:
         return "class"
     text = f"CAST({values.available(table, column)} AS VARCHAR)"
     fraction = rf"regexp_matches({text}, '[.,]\d*[1-9]|\d[eE]-')"
-    fractional, distinct = table.row(f"bool_or({fraction})", f"count(DISTINCT {text})")
-    [count, most] = table.row(f"count({text})", f"max(TRY_CAST({text} AS DOUBLE))")
+    fractional, distinct, count, most = table.row(
+        f"bool_or({fraction})",
+        f"count(DISTINCT {text})",
+        f"count({text})",
+        f"max(TRY_CAST({text} AS DOUBLE))",
+    )
     said = f"{table.title}: the {distinct:,} values of {shown([table.names[column]])} are read as"
     if fractional or distinct > MOST_CATEGORIES:
         if not fractional and (most or 0) <= distinct:

@@ -78,7 +78,8 @@ class NumberFeatures:
         means = sum(np.nansum(part, 0) for _, part in self._slices()) / count
         squares = sum(np.nansum((part - means) ** 2, 0) for _, part in self._slices())
         has_gaps, self._fills = filled < len(numbers.rows), np.asarray(means, np.float32)
-        for i in np.flatnonzero(has_gaps & self._are_held(self._fills)):
+        clashes = has_gaps & self._are_held(self._fills) if has_gaps.any() else has_gaps
+        for i in np.flatnonzero(clashes):
             self._fills[i] = _nearest_free(numbers.rows[:, columns[i]] - self._offsets[i], means[i])
         self.records: list[Record] = [
             {"encoding": "number", "mean": float(mean), "std": float(deviation)}

@@ -1,10 +1,9 @@
 """Writes a table of results as CSV or Parquet."""
 
 import contextlib
-import os
 from pathlib import Path
 
-from khop._base.folders import scratch_folder
+from khop._base.folders import scratch_folder, sync
 from khop._importer.database import Array, connect, literal, plain_errors
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
@@ -43,7 +42,6 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
             connection.execute(
                 f"COPY (SELECT {', '.join(cells)} FROM results) TO {literal(str(draft))} ({form})"
             )
-        with draft.open() as file:
-            os.fsync(file.fileno())
+        sync(draft)
         draft.replace(path)
     return guarded

@@ -18,7 +18,7 @@ _MOST_REVERSED = 10**7  # edges; for more, an estimate is not worth building the
 
 
 def _weight_bytes(data: Contents, graph: Structure, settings: Settings, outputs: int) -> int:
-    """About what the model's weights take in training, with messages passed on `graph`."""
+    """About what one copy of the model's weights takes, with messages passed on `graph`."""
     hidden, total, first = settings.hidden, 0, settings.hidden
     for columns, count in zip(data.nodes, graph.node_counts, strict=True):
         if "x" in columns and not graph.schema.typed:
@@ -28,14 +28,14 @@ def _weight_bytes(data: Contents, graph: Structure, settings: Settings, outputs:
     widths = [first, *[hidden] * (len(settings.fanouts) - 1), outputs]
     matrices = len(graph.edge_arrays) + (settings.model not in ("gcn", "gat"))
     total += matrices * sum(a * b for a, b in itertools.pairwise(widths))
-    return _COPIES * 4 * total
+    return 4 * total
 
 
 def check_model_fits(
     data: Contents, graph: Structure, settings: Settings, outputs: int, device: torch.device
 ) -> None:
     """The system would promise the memory, and kill the process once it was used."""
-    size, limit = _weight_bytes(data, graph, settings, outputs) // _COPIES, C.memory_limit()
+    size, limit = _weight_bytes(data, graph, settings, outputs), C.memory_limit()
     size *= _COPIES - 1 if device.type == "cpu" else 1  # a learned table's gradient is sparse
     if size > limit:
         raise MemoryError(
@@ -69,7 +69,7 @@ def step_bytes(data: Contents) -> int:
         warnings.simplefilter("ignore")  # about missing reverse relations
         drawn = sample(graph, data.schema.types.pack(seeds), settings.fanouts, random_seed=0)
     outputs = _outputs(data) or settings.hidden
-    weights = _weight_bytes(data, whole, settings, outputs)
+    weights = _COPIES * _weight_bytes(data, whole, settings, outputs)
     return weights + _batch_bytes(data, hops_of(drawn), settings.hidden, outputs)
 
 

@@ -106,8 +106,7 @@ def _describe(facts: dict[str, Any]) -> list[str]:
         more = f" and {len(one_way) - 10:,} more" * (len(one_way) > 10)
         lines.append(
             f"No reverse for {', '.join(one_way[:10])}{more}: messages pass from source to target "
-            "only; "
-            "import with --undirected, or reverse = true in a schema, for both ways"
+            "only; import with --undirected, or reverse = true in a schema, for both ways"
         )
     if facts["time_unit"]:
         lines.append(f"Times: {facts['time_unit']}")
