@@ -28,11 +28,12 @@ Context test::gpu_context() { return {.threads = 2, .device = {0}, .allocator = 
 
 namespace cuda {
 
-void run_on_host(const Context&, Offset size, const std::function<void(Offset)>& body) {
+void run_on_host(const Context&, const HostKernel& kernel) {
   static std::uint64_t launches = 0;
+  const Offset size = kernel.size;
   const auto order = permutation(size, ++launches);
   parallel_for({4}, size, ceil_div(size, 8), [&](Offset first, Offset last) {
-    for (Offset i = first; i < last; ++i) body(order[i]);
+    for (Offset i = first; i < last; ++i) kernel.body(order[i]);
   });
 }
 

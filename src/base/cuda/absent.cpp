@@ -27,7 +27,7 @@ void sort_pairs(const Context&, Array<NodeId>&, Array<Offset>&, int) { absent();
 std::function<void()> record_event(const Context&) { absent(); }
 Owner allocate_pinned(const Context&, Offset) { absent(); }
 Owner lock_pages(const Context&, void*, Offset) { absent(); }
-void run_on_host(const Context&, Offset, const std::function<void(Offset)>&) { absent(); }
+void run_on_host(const Context&, const HostKernel&) { absent(); }
 
 }  // namespace cuda
 }  // namespace khop

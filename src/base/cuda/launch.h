@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 
 #include "base/cuda/runtime.h"
 
@@ -37,6 +38,19 @@ template <class T>
 using AtomicRef = std::atomic_ref<T>;
 inline constexpr auto kRelaxed = std::memory_order_relaxed;
 
+// Padding could hold a stale address, so a compiler that cannot clear it gives no words.
+template <class Body>
+std::vector<std::uintptr_t> words_of([[maybe_unused]] Body body) {
+  static_assert(std::is_trivially_copyable_v<Body>, "a kernel gets its parameters as bytes");
+  std::vector<std::uintptr_t> words;
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&body);
+  words.resize(sizeof body / sizeof(std::uintptr_t));
+  std::memcpy(words.data(), &body, words.size() * sizeof(std::uintptr_t));
+#endif
+  return words;
+}
+
 #endif
 
 // Queues body(0) to body(size - 1), which run in any order and at the same time.
@@ -51,7 +65,7 @@ void launch(const Context& context, [[maybe_unused]] const char* name, Offset si
   run_each<<<blocks, kBlockThreads, 0, stream_of(context)>>>(size, body);
   check(cudaGetLastError(), name);
 #else
-  run_on_host(context, size, body);
+  run_on_host(context, {name, size, body, words_of(body)});
 #endif
 }
 

@@ -24,8 +24,14 @@ Owner allocate_pinned(const Context& context, Offset bytes);
 // the range's address on the GPU.
 Owner lock_pages(const Context& context, void* start, Offset bytes);
 
-// What a launch does where nvcc did not compile it.
-void run_on_host(const Context& context, Offset size, const std::function<void(Offset)>& body);
+// A launch that nvcc did not compile: body(0) to body(size - 1), in any order and at the same time.
+struct HostKernel {
+  const char* name;
+  Offset size;
+  std::function<void(Offset)> body;
+  std::vector<std::uintptr_t> parameters;  // what it was given, as words that may be addresses
+};
+void run_on_host(const Context& context, const HostKernel& kernel);
 
 template <class T>
 Array<T> pinned_array(const Context& context, Offset size) {
