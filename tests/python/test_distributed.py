@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
@@ -79,6 +80,33 @@ def test_the_ddp_example_learns(launcher, port):
     done = subprocess.run(command, env=LOOPBACK, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert float(done.stdout.split("2 ranks: accuracy ")[1]) > 0.95
+
+
+@pytest.mark.slow
+def test_no_thread_of_an_exchange_lives_on_into_the_interpreters_end(tmp_path, port):
+    """Such a thread aborts the process if it is late in letting go of its tensors."""
+    script = tmp_path / "rank.py"
+    program = """
+        import atexit, os, time
+
+        def threads():
+            return set(os.listdir("/proc/self/task"))
+
+        @atexit.register  # first, so that it runs last
+        def check():
+            time.sleep(1)  # a thread that was joined is still listed for a moment
+            os._exit(len(its_threads & threads()) if its_threads else 99)
+
+        import khop
+
+        khop.distributed.init()
+        before = threads()
+        kept = khop._base.group.Channel()
+        kept.any(True, "a vote")
+        its_threads = threads() - before
+    """
+    script.write_text(textwrap.dedent(program))
+    assert subprocess.run(torchrun(port, script), env=LOOPBACK, timeout=300).returncode == 0
 
 
 def children_of(process):

@@ -1,8 +1,10 @@
 """Joining the other ranks, and talking to them with errors that say what was awaited."""
 
+import atexit
 import contextlib
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -15,6 +17,8 @@ from khop._base.arguments import as_number
 from khop._base.engine import CPU, empty
 
 _timeout = timedelta(seconds=90)
+_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+os.register_at_fork(after_in_child=_channels.clear)  # a child has none of their threads
 
 
 def init(device: str = "cpu", *, timeout: float = 90) -> torch.device:
@@ -105,11 +109,16 @@ class Channel:
         if self.ranks > 1:
             with awaiting("the other ranks to make the same loader"):
                 self._group = dist.new_group(backend="gloo", timeout=_timeout)
+            _channels.add(self)
 
-    def __del__(self) -> None:
+    def close(self) -> None:
+        """Ends the group's threads. Any later use of the channel raises."""
+        closed = vars(self).pop("_group", None)
         with contextlib.suppress(Exception):  # the user may have destroyed every group already
-            if self._group is not None:
-                dist.destroy_process_group(self._group)
+            if closed is not None:
+                dist.destroy_process_group(closed)
+
+    __del__ = close
 
     def sum(self, values: torch.Tensor, what: str) -> torch.Tensor:
         """In place."""
@@ -146,3 +155,11 @@ class Channel:
             dist.all_to_all_single(received, sent, counts, sizes, group=self._group)
         self.bytes_received += sum(counts) - counts[self.rank]
         return received, counts
+
+
+@atexit.register
+def _close_channels() -> None:
+    """A Gloo thread takes the GIL to let go of an exchange's tensors, some time after the exchange
+    has returned. If the interpreter is ending by then, the process aborts."""
+    for channel in list(_channels):
+        channel.close()

@@ -28,8 +28,11 @@ def sum_gradients(model: torch.nn.Module, channel: Channel) -> None:
     used = [(weight, weight.grad) for weight in model.parameters() if weight.grad is not None]
     dense = [grad for _, grad in used if not grad.is_sparse]
     flat = torch.cat([grad.flatten() for grad in dense])
-    with awaiting("the other ranks' gradients"):
-        dist.all_reduce(flat)
+    if flat.is_cpu:
+        channel.sum(flat, "the other ranks' gradients")
+    else:
+        with awaiting("the other ranks' gradients"):
+            dist.all_reduce(flat)
     for grad, total in zip(dense, flat.split([grad.numel() for grad in dense]), strict=True):
         grad.copy_(total.view(grad.shape))
     for weight, grad in used:

@@ -18,9 +18,9 @@ def joined_ranks(device: str) -> Iterator[torch.device]:
     if "WORLD_SIZE" not in os.environ:
         yield usable_device(device)
         return
-    own = group.init(device)
+    own, last = group.init(device), group.Channel()
     with contextlib.redirect_stdout(io.StringIO()) if group.rank() else contextlib.nullcontext():
         yield own
-    with group.awaiting("the other ranks to finish"):
-        dist.all_reduce(torch.zeros(1))
+    # Not in the main group: torch keeps references to it, so its threads outlive the interpreter.
+    last.any(False, "the other ranks to finish")
     dist.destroy_process_group()
