@@ -6,7 +6,7 @@ MARKERS :=
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 
-.PHONY: demo quick test test-cpp test-python build lint
+.PHONY: demo quick test test-cpp test-python test-gpu build lint
 
 # Generates a synthetic graph, trains on it and predicts.
 demo: build
@@ -28,8 +28,14 @@ test-cpp: build
 	$(BUILD)/tests/cpp/khop_tests --gtest_brief=1
 
 # Each process loads torch, and some start several more, so memory limits their number.
+PYTEST = $(BIN)/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+
 test-python: build
-	$(BIN)/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal -m '$(MARKERS)'
+	$(PYTEST) -m '$(MARKERS)'
+
+# The tests that need a GPU, on an emulated one. A process that crashes is replaced.
+test-gpu: build
+	BUILD=$(BUILD) tests/gpu/run $(PYTEST) --max-worker-restart 100 -m gpu
 
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 

@@ -3,10 +3,15 @@ import os
 import pytest
 import torch
 
+import emulated
 import khop
 
 HAS_GPU = torch.cuda.is_available()
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
+EMULATED = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not emulated.ACTIVE, reason="needs the emulated device of `make test-gpu`"),
+]
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -15,6 +20,16 @@ def pytest_xdist_setupnodes(specs):
     share = len(os.sched_getaffinity(0)) // len(specs)
     os.environ.setdefault("OMP_NUM_THREADS", str(max(share, 2)))
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # a spinning thread takes another's core
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """A fault on the emulated device fails the test that caused it, even one that never waited."""
+    try:
+        return (yield)
+    finally:
+        if emulated.ACTIVE and (faults := emulated.take_faults()):
+            pytest.fail("\n".join(faults))
 
 
 @pytest.fixture(autouse=True)
