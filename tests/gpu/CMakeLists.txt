@@ -29,7 +29,7 @@ target_link_libraries(emulated_runtime PRIVATE Threads::Threads ${CMAKE_DL_LIBS}
 
 add_library(emulated_aten MODULE aten/operators.cpp)
 target_include_directories(emulated_aten SYSTEM PRIVATE ${torch}/include)
-target_compile_options(emulated_aten PRIVATE ${khop_warnings} -O0)
+target_compile_options(emulated_aten PRIVATE ${khop_warnings} -O1)
 target_link_directories(emulated_aten PRIVATE ${torch}/lib)
 target_link_libraries(emulated_aten PRIVATE emulated_runtime c10 c10_cuda torch_cpu torch_cuda)
 

@@ -1,4 +1,4 @@
-"""Puts a Python process on the emulated device when it imports torch. `run` sets the path to here."""
+"""Puts a Python that `run` has started on the emulated device, once it imports torch."""
 
 import os
 import sys
