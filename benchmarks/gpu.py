@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 
 import torch
+import torch.nn.functional as F
 import workload as w
 
 import khop
+from khop._base.engine import C
 
 GPU = torch.device("cuda:0")
 
@@ -21,6 +23,14 @@ def seconds(work: Callable[[], object], repeats: int = 10) -> float:
         work()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / repeats
+
+
+def plain_seconds(work: Callable[[], object], repeats: int = 10) -> float:
+    """With the plain form of khop's kernels."""
+    C.set_gpu_kernels("plain")
+    taken = seconds(work, repeats)
+    C.set_gpu_kernels("warp")
+    return taken
 
 
 def row(job: str, ours: float, baseline: str, theirs: float, unit: str) -> None:
@@ -61,14 +71,20 @@ def torch_batches(on_gpu: w.Arrays, fetch: bool) -> Iterator[SimpleNamespace]:
 
 
 def sampling(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
-    def rate(batches: Callable[[], object]) -> float:
+    def rate(batches: Callable[[], object], timer: Callable[..., float] = seconds) -> float:
         edges = sum(batch.edge_index.shape[1] for batch in batches())
-        return edges / seconds(lambda: [None for _ in batches()], 2) / 1e9
+        return edges / timer(lambda: [None for _ in batches()], 2) / 1e9
 
-    plain = rate(lambda: torch_batches(on_gpu, fetch=False))
+    def batches(placed: khop.Graph, **options: object) -> Callable[[], object]:
+        options |= {"batch_size": w.BATCH, "device": GPU}
+        return khop.NodeLoader(placed, given["train"], w.FANOUTS, **options).__iter__
+
+    in_torch, unit = rate(lambda: torch_batches(on_gpu, fetch=False)), "G edges/s"
     for name, placed in (("GPU", graph.to(GPU)), ("pinned", graph.pin())):
-        loader = khop.NodeLoader(placed, given["train"], w.FANOUTS, batch_size=w.BATCH, device=GPU)
-        row(f"sample from {name} memory", rate(loader.__iter__), "torch", plain, "G edges/s")
+        job, ours = f"sample from {name} memory", rate(batches(placed))
+        row(job, ours, "torch", in_torch, unit)
+        row(job, ours, "plain kernels", rate(batches(placed), plain_seconds), unit)
+        row(f"{job}, mixed", rate(batches(placed, mixed=True)), "GPU alone", ours, unit)
 
 
 def gathering(x: torch.Tensor, x_on_gpu: torch.Tensor) -> None:
@@ -82,6 +98,9 @@ def gathering(x: torch.Tensor, x_on_gpu: torch.Tensor) -> None:
     ours = rate(lambda: cached[ids])
     row("gather", ours, "device copy", rate(lambda: out.copy_(x_on_gpu)), "GB/s")
     row("gather", ours, "index_select", rate(lambda: x_on_gpu.index_select(0, ids)), "GB/s")
+    row(
+        "gather", ours, "plain kernels", x.nbytes / plain_seconds(lambda: cached[ids]) / 1e9, "GB/s"
+    )
     link = rate(lambda: out.copy_(locked, non_blocking=True))
     row("zero-copy gather", rate(lambda: zero_copy[ids]), "host-to-device copy", link, "GB/s")
 
@@ -97,6 +116,20 @@ def aggregating(graph: khop.Graph, on_gpu: w.Arrays) -> None:
         seconds(lambda: torch.sparse.mm(matrix, x)),
     )
     row("whole-graph spmm", ours * 1e3, "torch.sparse.mm", theirs * 1e3, "ms")
+    scores = torch.rand(graph.num_edges, 4, device=GPU)
+    for job, work in {
+        "spmm": lambda: khop.ops.spmm(placed, x),
+        "max": lambda: khop.ops.spmm(placed, x, "max"),
+        "sddmm": lambda: khop.ops.sddmm(placed, x, x),
+        "softmax": lambda: khop.ops.edge_softmax(placed, scores),
+    }.items():
+        row(
+            f"whole-graph {job}",
+            seconds(work, 3) * 1e3,
+            "plain kernels",
+            plain_seconds(work, 3) * 1e3,
+            "ms",
+        )
 
 
 def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
@@ -104,9 +137,9 @@ def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
     from torch_geometric.nn import GraphSAGE
 
     data, width = khop.Dataset(graph, {"x": given["x"], "y": given["y"]}), given["x"].shape[1]
-    loader = khop.NodeLoader(
-        data, given["train"], w.FANOUTS, batch_size=w.BATCH, device=GPU, fetch=["y"]
-    )
+    options = {"batch_size": w.BATCH, "device": GPU, "fetch": ["y"]}
+    loader = khop.NodeLoader(data, given["train"], w.FANOUTS, **options)
+    padded = khop.NodeLoader(data, given["train"], w.FANOUTS, pad=True, **options)
     model = khop.nn.GraphSAGE(width, w.HIDDEN, w.CLASSES).to(GPU)
     peer = GraphSAGE(width, w.HIDDEN, len(w.FANOUTS), w.CLASSES).to(GPU)
 
@@ -122,6 +155,24 @@ def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
     ours = seconds(lambda: [step(batch) for batch in loader], 2)
     theirs = seconds(lambda: [peer_step(batch) for batch in torch_batches(on_gpu, fetch=True)], 1)
     row("GraphSAGE epoch", ours, "torch sampler with PyG's layers", theirs, "s")
+
+    optimizer = torch.optim.Adam(model.parameters(), capturable=True)
+
+    @khop.capture
+    def replayed(batch: khop.Batch) -> None:
+        optimizer.zero_grad()
+        losses = F.cross_entropy(model(batch), batch.y[: batch.batch_size], reduction="none")
+        ((losses * batch.seed_mask).sum() / batch.seed_mask.sum()).backward()
+        optimizer.step()
+
+    row(
+        "GraphSAGE epoch, captured",
+        seconds(lambda: [*map(replayed, padded)], 3),
+        "eager",
+        ours,
+        "s",
+    )
+    row("exact inference", seconds(lambda: khop.infer(model, data), 1), "an epoch", ours, "s")
 
 
 def main() -> None:

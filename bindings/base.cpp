@@ -30,17 +30,16 @@ void bind_base(nb::module_& m) {
       .def(
           "__init__",
           [](Context* self, int threads, int device, std::uintptr_t stream,
-             const nb::callable& allocate, const nb::callable& allocate_pinned) {
+             const nb::callable& allocate) {
             new (self)
                 Context{threads,
                         {device},
                         reinterpret_cast<void*>(stream),  // NOLINT(performance-no-int-to-ptr)
-                        allocator_from(allocate),
-                        allocator_from(allocate_pinned)};
+                        allocator_from(allocate)};
           },
-          "threads"_a, "device"_a, "stream"_a, "allocate"_a, "allocate_pinned"_a,
-          nb::sig("def __init__(self, threads: int, device: int, stream: int, allocate: object, "
-                  "allocate_pinned: object) -> None"));
+          "threads"_a, "device"_a, "stream"_a, "allocate"_a,
+          nb::sig("def __init__(self, threads: int, device: int, stream: int, allocate: object) "
+                  "-> None"));
 
   m.def("allocate_pooled", &pooled_array<std::uint8_t>, "bytes"_a);
   m.def("memory_limit", &memory_limit);

@@ -20,6 +20,8 @@ void bind_gpu(nb::module_& m) {
       .def_ro("problem", &GpuStatus::problem)
       .def_ro("devices", &GpuStatus::devices);
   m.def("gpu_status", &gpu_status);
+  m.def("gpu_kernels", &gpu_kernels);
+  m.def("set_gpu_kernels", &set_gpu_kernels, "form"_a);
   m.def(
       "check_gpu_supported", [](int device) { check_gpu_supported({device}); }, "device"_a,
       ReleaseGil());
@@ -33,7 +35,7 @@ void bind_gpu(nb::module_& m) {
   m.def(
       "registered_table",
       [](const Context& context, const Matrix& rows) {
-        return Table{register_host(context, rows)};
+        return Table{.rows = register_host(context, rows), .in_host_memory = true};
       },
       "context"_a, "rows"_a, ReleaseGil());
 
@@ -82,10 +84,13 @@ void bind_gpu(nb::module_& m) {
           ReleaseGil());
   m.def("pin", &pin, "context"_a, "graph"_a, ReleaseGil());
 
-  nb::class_<PendingSample>(m, "PendingSample")
-      .def(nb::init<const Context&, const ResidentGraph&, const SampleOptions&, const Seeds&>(),
-           "context"_a, "graph"_a, "options"_a, "seeds"_a)
-      .def("finish", &PendingSample::finish, "context"_a, ReleaseGil());
+  m.def(
+      "sample_on_gpu",
+      [](const Context& context, const ResidentGraph& graph, const SampleOptions& options,
+         const Seeds& seeds) {
+        return PendingSample(context, graph, options, seeds).finish(context);
+      },
+      "context"_a, "graph"_a, "options"_a, "seeds"_a, ReleaseGil());
 }
 
 }  // namespace khop::bindings

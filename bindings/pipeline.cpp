@@ -1,6 +1,7 @@
 #include "khop/pipeline/pipeline.h"
 
 #include "common.h"
+#include "khop/pipeline/gpu.h"
 
 namespace khop::bindings {
 namespace {
@@ -31,7 +32,6 @@ void bind_pipeline(nb::module_& m) {
       .def_ro("seeds", &BatchPlan::seeds, nb::rv_policy::copy)
       .def_ro("input_ids", &BatchPlan::input_ids)
       .def_ro("links", &BatchPlan::links)
-      .def("to", &BatchPlan::to, "context"_a)
       .def_ro("padding", &BatchPlan::padding);
 
   nb::class_<Epoch>(m, "Epoch").def("plan", &Epoch::plan, "step"_a, ReleaseGil());
@@ -45,11 +45,28 @@ void bind_pipeline(nb::module_& m) {
       .def_ro("sample", &Batch::sample)
       .def_ro("columns", &Batch::columns)
       .def_ro("sample_seconds", &Batch::sample_seconds)
-      .def_ro("gather_seconds", &Batch::gather_seconds);
+      .def_ro("gather_seconds", &Batch::gather_seconds)
+      .def_ro("drawn_on_host", &Batch::drawn_on_host);
+
+  nb::class_<Padding>(m, "Padding")
+      .def(nb::init<Offset, std::vector<Offset>, std::vector<Offset>>(), "batch_size"_a, "nodes"_a,
+           "edges"_a)
+      .def_ro("batch_size", &Padding::batch_size)
+      .def_ro("nodes", &Padding::nodes)
+      .def_ro("edges", &Padding::edges);
+  m.attr("MAX_PADDED_HOPS") = kMaxPaddedHops;
 
   nb::class_<BatchRecipe>(m, "BatchRecipe")
-      .def(nb::init<Graph, SampleOptions, std::shared_ptr<Epoch>, std::vector<Fetch>>(), "graph"_a,
-           "options"_a, "epoch"_a, "fetches"_a);
+      .def(nb::init<Graph, SampleOptions, std::shared_ptr<Epoch>, std::vector<Fetch>,
+                    std::optional<Padding>>(),
+           "graph"_a, "options"_a, "epoch"_a, "fetches"_a, "padding"_a.none())
+      .def("draw", &BatchRecipe::draw, "step"_a, ReleaseGil());
+
+  nb::class_<GpuPipeline>(m, "GpuPipeline")
+      .def(nb::init<const Context&, BatchRecipe, ResidentGraph, int>(), "context"_a, "recipe"_a,
+           "graph"_a, "host_threads"_a)
+      .def("start", &GpuPipeline::start, "step"_a, ReleaseGil())
+      .def("finish", &GpuPipeline::finish, "context"_a, ReleaseGil());
 
   nb::class_<Pipeline>(m, "Pipeline")
       .def(nb::init<BatchRecipe, Offset, int>(), "recipe"_a, "first_step"_a, "threads"_a)

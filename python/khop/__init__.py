@@ -7,7 +7,7 @@ from khop._data import open_dataset as open
 from khop._graph import Block, Graph, TypedBlock, add_reverse_relations
 from khop._importer import import_tables
 from khop._inference import infer
-from khop._loader import Batch, LinkBatch, LinkLoader, NodeLoader, Timings
+from khop._loader import Batch, LinkBatch, LinkLoader, NodeLoader, Timings, capture
 from khop._sampling import Sample, Sampler, access_probability, sample
 from khop._training import fit, predict
 from khop._version import __version__
@@ -31,6 +31,7 @@ __all__ = [
     "__version__",
     "access_probability",
     "add_reverse_relations",
+    "capture",
     "distributed",
     "fit",
     "import_tables",

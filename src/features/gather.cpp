@@ -20,9 +20,10 @@ TableView view_of(const Table& table, const Array<Offset>& ids) {
 void count_hits(const Context& context, const Table& table, const Array<Offset>& ids) {
   if (table.hits.empty()) return;
   require(table.hits.size() == std::ssize(table.shards) + 1, "a table needs one count per tier");
-  if (context.device.is_cuda())
-    return cuda::count_hits(context, view_of(table, ids), ids.size(), table.hits);
-  cpu::count_hits(view_of(table, ids), ids.size(), table.hits);
+  TableView view = view_of(table, ids);
+  view.rows = nullptr;  // not needed, and a staged table's are no address for a GPU
+  if (context.device.is_cuda()) return cuda::count_hits(context, view, ids.size(), table.hits);
+  cpu::count_hits(view, ids.size(), table.hits);
 }
 
 void check_row_ids(const Context& context, const std::string& argument, const Array<Offset>& ids,

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/cuda/runtime.h"
 #include "base/random.h"
 #include "khop/base/error.h"
 
@@ -56,13 +55,13 @@ Offset Schedule::batches(Offset items) const {
   return drop_last ? items / batch_size : ceil_div(items, batch_size);
 }
 
-BatchPlan BatchPlan::to(const Context& context) const {
-  BatchPlan moved = *this;
-  for (auto& ids : moved.input_ids) ids = cuda::upload(context, ids);
-  for (LinkPlan& link : moved.links) {
-    link = {cuda::upload(context, link.pairs), cuda::upload(context, link.targets_of_negatives)};
-  }
-  return moved;
+std::vector<Array<Offset>*> BatchPlan::delivered() {
+  std::vector<Array<Offset>*> arrays;
+  arrays.reserve(input_ids.size() + 2 * links.size());
+  for (auto& ids : input_ids) arrays.push_back(&ids);
+  for (LinkPlan& link : links)
+    arrays.insert(arrays.end(), {&link.pairs, &link.targets_of_negatives});
+  return arrays;
 }
 
 Epoch::Epoch(const Schedule& schedule, const std::vector<Offset>& sizes)

@@ -8,25 +8,38 @@
 #include <thread>
 #include <variant>
 
+#include "base/stopwatch.h"
 #include "khop/base/error.h"
 
 namespace khop {
 
 Batch BatchRecipe::make(const Context& context, Offset step) const {
-  using Clock = std::chrono::steady_clock;
-  const auto start = Clock::now();
+  Batch batch = draw(step);
+  fetch(context, batch);
+  return batch;
+}
+
+Batch BatchRecipe::draw(Offset step) const {
+  const Stopwatch watch;
   Batch batch;
   batch.plan = epoch->plan(step);
   batch.sample = sample(graph, options, batch.plan.seeds);
-  const auto sampled = Clock::now();
-  for (const Fetch& fetch : fetches) {
-    batch.columns.push_back(gather(context, fetch.column,
-                                   fetch.of_edges ? batch.sample.edges.at(fetch.owner).ids
-                                                  : batch.sample.nodes.at(fetch.owner).ids));
+  if (padding) {
+    padding->apply(batch.plan);
+    batch.sample = padding->apply({}, batch.sample);
   }
-  batch.sample_seconds = std::chrono::duration<double>(sampled - start).count();
-  batch.gather_seconds = std::chrono::duration<double>(Clock::now() - sampled).count();
+  batch.sample_seconds = watch.seconds();
   return batch;
+}
+
+void BatchRecipe::fetch(const Context& context, Batch& batch) const {
+  const Stopwatch watch;
+  for (const Fetch& wanted : fetches) {
+    batch.columns.push_back(gather(context, wanted.column,
+                                   wanted.of_edges ? batch.sample.edges.at(wanted.owner).ids
+                                                   : batch.sample.nodes.at(wanted.owner).ids));
+  }
+  batch.gather_seconds = watch.seconds();
 }
 
 namespace {

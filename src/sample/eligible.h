@@ -67,7 +67,9 @@ struct DrawRule {
   KHOP_HOST_DEVICE void find_holes(Candidates& list) const {
     list.first_hole = bisect(0, num_excluded, [&](Offset i) { return excluded[i] < list.first; });
     list.last_hole = list.first_hole;
-    while (list.last_hole < num_excluded && excluded[list.last_hole] < list.last) ++list.last_hole;
+    if (list.first_hole == num_excluded || excluded[list.first_hole] >= list.last) return;
+    list.last_hole =
+        bisect(list.first_hole, num_excluded, [&](Offset i) { return excluded[i] < list.last; });
   }
 
   KHOP_HOST_DEVICE Candidates candidates(Offset node, Offset root) const {
@@ -132,9 +134,10 @@ struct DrawRule {
       return count;
     }
     count = list.last - list.first;
-    if (weighted && relation.zeros_before != nullptr) {
-      count -= relation.zeros_before[list.last] - relation.zeros_before[list.first];
+    if (!weighted || relation.zeros_before == nullptr) {
+      return count - (list.last_hole - list.first_hole);
     }
+    count -= relation.zeros_before[list.last] - relation.zeros_before[list.first];
     for (Offset hole = list.first_hole; hole < list.last_hole; ++hole) {
       count -= admits(list, excluded[hole]) ? 1 : 0;
     }

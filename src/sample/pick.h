@@ -64,6 +64,12 @@ KHOP_HOST_DEVICE inline void sort_offsets(Offset* values, Offset count) {
   }
 }
 
+// Adds a value to `count` sorted ones.
+KHOP_HOST_DEVICE inline void insert_sorted(Offset* values, Offset count, Offset value) {
+  for (; count > 0 && values[count - 1] > value; --count) values[count] = values[count - 1];
+  values[count] = value;
+}
+
 // The position whose share of the list's running weight holds `point`, from `first` on.
 KHOP_HOST_DEVICE inline Offset position_at_weight(const DrawRule& rule, Offset first, Offset last,
                                                   Offset point) {
@@ -164,9 +170,7 @@ KHOP_HOST_DEVICE inline void pick_by_weight_filtered(const DrawRule& rule, const
   }
   for (Offset i = 0; i < count; ++i) {
     const Offset drawn = position_past_gaps(rule, list, rng.below(remaining, i), picks, i);
-    Offset slot = i;
-    for (; slot > 0 && picks[slot - 1] > drawn; --slot) picks[slot] = picks[slot - 1];
-    picks[slot] = drawn;
+    insert_sorted(picks, i, drawn);
     remaining -= rule.weight(list, drawn);
   }
 }
@@ -200,6 +204,18 @@ KHOP_HOST_DEVICE inline bool takes_tail(const DrawRule& rule, const Candidates& 
   return rule.is_dense(list) && (rule.latest || takes_all(rule, eligible));
 }
 
+// Writes `count` of the ranks `base` to `base + eligible - 1`, as an unweighted rule takes them.
+KHOP_HOST_DEVICE inline void pick_ranks(const DrawRule& rule, Offset base, Offset eligible,
+                                        Offset count, Rng rng, Offset* picks, Offset* scratch) {
+  if (takes_all(rule, eligible) || rule.latest) {
+    for (Offset i = 0; i < count; ++i) picks[i] = base + eligible - count + i;
+  } else if (rule.replace) {
+    for (Offset i = 0; i < count; ++i) picks[i] = base + rng.below(eligible, i);
+  } else {
+    pick_subset(rng, base, eligible, count, picks, scratch);
+  }
+}
+
 // Writes the positions of rule.count_drawn(eligible) edges to `picks`.
 KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, Offset eligible,
                                   Rng rng, Offset* picks, Offset* scratch) {
@@ -219,14 +235,7 @@ KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, 
     return;
   }
   // Ranks among the eligible edges, which in a dense list are positions but for the base.
-  const Offset base = dense ? list.first : 0;
-  if (all || rule.latest) {
-    for (Offset i = 0; i < count; ++i) picks[i] = base + eligible - count + i;
-  } else if (rule.replace) {
-    for (Offset i = 0; i < count; ++i) picks[i] = base + rng.below(eligible, i);
-  } else {
-    pick_subset(rng, base, eligible, count, picks, scratch);
-  }
+  pick_ranks(rule, dense ? list.first : 0, eligible, count, rng, picks, scratch);
   if (dense) return;
   sort_offsets(picks, count);
   locate_ranks(rule, list, count, picks);

@@ -1,7 +1,8 @@
-// Extrema, combined ends, softmax and self-loops against plain loops: at each SIMD level and on the
-// emulated GPU.
+// Extrema, combined ends, softmax and self-loops against plain loops: at each SIMD level and in
+// both forms of the GPU's kernels.
 #include <cmath>
 
+#include "khop/base/gpu.h"
 #include "khop/base/simd.h"
 #include "op_cases.h"
 
@@ -10,15 +11,16 @@ namespace {
 
 std::vector<std::string> back_ends() {
   auto names = simd_levels();
-  names.emplace_back("gpu");
+  names.insert(names.end(), {"warp", "plain"});
   return names;
 }
 
 class EdgeOps : public testing::TestWithParam<std::string> {
-  void SetUp() override {
-    if (!is_gpu) set_simd_level(GetParam());
+  void SetUp() override { (is_gpu ? set_gpu_kernels : set_simd_level)(GetParam()); }
+  void TearDown() override {
+    set_simd_level(simd_levels().back());
+    set_gpu_kernels("warp");
   }
-  void TearDown() override { set_simd_level(simd_levels().back()); }
 
  protected:
   template <class T>
@@ -26,7 +28,7 @@ class EdgeOps : public testing::TestWithParam<std::string> {
     return is_gpu ? on_gpu(value) : value;
   }
 
-  const bool is_gpu = GetParam() == "gpu";
+  const bool is_gpu = GetParam() == "warp" || GetParam() == "plain";
   const Context context = is_gpu ? gpu_context() : Context{3};
   Random random{0};
 };
@@ -36,7 +38,7 @@ TEST_P(EdgeOps, TheFirstExtremeOrNanWins) {
   for (int round = 0; round < 32; ++round) {
     const DType dtype = kFloatTypes[round % 4];
     const Adjacency edges = random_adjacency(random, round % 5 == 0);
-    const Offset width = random.among({1, 1, 5, 19});
+    const Offset width = random.among({1, 1, 5, 8, 19});
     const Offset heads = width == 1 ? 21 : random.among({1, 2});
     const Matrix x = random_matrix(random, dtype, 30, random.one_in(3) ? width : heads * width);
     const Extremum how{

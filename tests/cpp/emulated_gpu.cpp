@@ -60,8 +60,8 @@ void sort_pairs(const Context& context, Array<NodeId>& keys, Array<Offset>& valu
   for (Offset i = 0; i < keys.size(); ++i) std::tie(keys[i], values[i]) = pairs[i];
 }
 
-std::function<void()> record_event(const Context&) {
-  return [] { ++test::emulated_gpu().waits; };
+Event record_event(const Context&) {
+  return {[] { ++test::emulated_gpu().waits; }, [] { return true; }};
 }
 
 Owner allocate_pinned(const Context&, Offset bytes) { return allocate_garbage(bytes); }

@@ -10,15 +10,21 @@
 namespace khop::test {
 namespace {
 
-class Gpu : public testing::Test {
-  void SetUp() override { emulated_gpu() = {}; }
+class Gpu : public testing::TestWithParam<std::string> {
+  void SetUp() override {
+    emulated_gpu() = {};
+    set_gpu_kernels(GetParam());
+  }
+  void TearDown() override { set_gpu_kernels("warp"); }
 
  protected:
   const Context gpu = gpu_context();
 };
+INSTANTIATE_TEST_SUITE_P(Forms, Gpu, testing::Values("warp", "plain"));
 
-TEST_F(Gpu, SamplesHaveTheSameBitsAsOnTheCpuAndWaitOnceForFiniteFanouts) {
-  for (int seed = 0; seed < 500 && !HasFailure(); ++seed) {
+TEST_P(Gpu, SamplesHaveTheSameBitsAsOnTheCpuAndWaitOnceForFiniteFanouts) {
+  // Each form takes its own half of the cases.
+  for (int seed = GetParam() == "warp" ? 0 : 1; seed < 500 && !HasFailure(); seed += 2) {
     SCOPED_TRACE(seed);
     const SampleCase c = random_case(seed);
     const ResidentGraph graph = pin(gpu, c.graph);
@@ -51,7 +57,47 @@ TEST_F(Gpu, SamplesHaveTheSameBitsAsOnTheCpuAndWaitOnceForFiniteFanouts) {
   }
 }
 
-TEST_F(Gpu, AGraphWhoseLockFailsPartWayIsCopiedAndStillSamples) {
+// Nodes 0 to 2 have 5,000, 300 and 70 edges, and the others a few.
+SampleCase hub_case(int seed) {
+  Random random(seed);
+  const Offset nodes = 40;
+  const Offset size = 5500;
+  std::vector<NodeType> types{{"", nodes}};
+  std::vector<Offset> destinations(size);
+  for (Offset i = 0; i < size; ++i) {
+    destinations[i] = i < 5000 ? 0 : i < 5300 ? 1 : i < 5370 ? 2 : 3 + random.below(nodes - 3);
+  }
+  EdgeList edges{.sources = random.array(size, nodes), .destinations = Array(destinations)};
+  SampleOptions options{{{random.among({-1, 1, 5, 40, 100, 400}), random.among({0, 2})}}};
+  options.replace = (seed & 1) != 0;
+  options.weighted = (seed & 2) != 0;
+  options.timed = (seed & 4) != 0;
+  options.latest = options.timed && !options.replace && !options.weighted && random.one_in(2);
+  if (options.timed) edges.times = random.array(size, 10);
+  if (options.timed && !random.one_in(3)) types[0].times = random.array(nodes, 10);
+  if (options.weighted) edges.weights = random.array<float>(size, random.among({3, 10000}));
+  if (options.timed) options.fanouts[0][1] = 0;  // every edge would lead to a copy of a hub
+
+  Graph graph = Graph::build({}, types, {edges});
+  Seeds seeds{{Array(std::vector<Offset>{5, 0, 1, 7, 2})}, static_cast<std::uint64_t>(seed)};
+  if (options.timed) seeds.times = Array(std::vector<Time>{5, 8, 9, 3, 11});
+  if ((seed & 8) != 0) {
+    seeds.excluded = {graph.positions_of({}, 0, random.array(random.among({60, 2500}), size))};
+  }
+  return {{edges}, graph, options, seeds};
+}
+
+TEST(WarpForms, DrawFromHubsWhatTheCpuDraws) {
+  const Context gpu = gpu_context();
+  for (int seed = 0; seed < 192 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const SampleCase c = hub_case(seed);
+    expect_equal(PendingSample(gpu, pin(gpu, c.graph), c.options, c.seeds).finish(gpu),
+                 sample(c.graph, c.options, c.seeds));
+  }
+}
+
+TEST_P(Gpu, AGraphWhoseLockFailsPartWayIsCopiedAndStillSamples) {
   Random random(0);
   const Offset nodes = 140000;
   const Graph graph = Graph::build({}, {{"", nodes}},
@@ -69,7 +115,14 @@ TEST_F(Gpu, AGraphWhoseLockFailsPartWayIsCopiedAndStillSamples) {
   EXPECT_EQ(emulated_gpu().locked_bytes, 0);
 }
 
-TEST_F(Gpu, LocksAreSharedAndNeverEmpty) {
+class Locks : public testing::Test {
+  void SetUp() override { emulated_gpu() = {}; }
+
+ protected:
+  const Context gpu = gpu_context();
+};
+
+TEST_F(Locks, AreSharedAndNeverEmpty) {
   const auto memory = zeroed_array<float>(100);
   Matrix whole = register_host(gpu, memory.slice(0, 80));
   Matrix part = register_host(gpu, memory.slice(10, 20));
@@ -82,7 +135,7 @@ TEST_F(Gpu, LocksAreSharedAndNeverEmpty) {
   EXPECT_EQ(emulated_gpu().locked_bytes, 0);
 }
 
-TEST_F(Gpu, ARangeIsNeverLockedWhileAnotherThreadUnlocksIt) {
+TEST_F(Locks, ARangeIsNeverLockedWhileAnotherThreadUnlocksIt) {
   const auto memory = zeroed_array<float>(100);
   emulated_gpu().lock_limit = memory.bytes();
   const auto lock_often = [&] {
@@ -111,11 +164,12 @@ Table tiered(Random& random, const Matrix& rows, Offset rows_per_shard, int shar
   return table;
 }
 
-TEST_F(Gpu, GatherReadsEveryTierAtEveryAlignmentAndCountsHits) {
+TEST_P(Gpu, GatherReadsEveryTierAtEveryAlignmentAndCountsHits) {
   Random random(1);
   for (int round = 0; round < 200; ++round) {
     const DType dtype = kFloatTypes[round % 4];
-    const Matrix rows = random_matrix(random, dtype, 40, random.among({1, 2, 3, 4, 8, 12, 25}));
+    const Matrix rows =
+        random_matrix(random, dtype, 40, random.among({1, 2, 3, 4, 8, 12, 25, 136}));
     const Table table =
         tiered(random, rows, random.among({0, 1, 7, 40, 80}), 1 + round % 3, random.one_in(2));
     const auto ids = random.array(60, 40);
@@ -130,7 +184,7 @@ TEST_F(Gpu, GatherReadsEveryTierAtEveryAlignmentAndCountsHits) {
   }
 }
 
-TEST_F(Gpu, AStagedGatherSpansSeveralBuffers) {
+TEST_P(Gpu, AStagedGatherSpansSeveralBuffers) {
   Random random(2);
   Matrix rows = zeroed_array<std::uint8_t>(Offset{4} << 20);
   rows.rows = 4;
@@ -141,13 +195,13 @@ TEST_F(Gpu, AStagedGatherSpansSeveralBuffers) {
   for (Offset i = 0; i < ids.size(); ++i) EXPECT_EQ(out.row<std::uint8_t>(i)[77], ids[i]);
 }
 
-TEST_F(Gpu, SumsDotsAndTransposesEqualTheCpus) {
+TEST_P(Gpu, SumsDotsAndTransposesEqualTheCpus) {
   Random random(3);
   for (int round = 0; round < 64; ++round) {
     SCOPED_TRACE(round);
     const DType dtype = kFloatTypes[round % 4];
     const DType wide = accumulator_of(dtype);
-    const Offset width = random.among({1, 3, 4, 8});
+    const Offset width = round % 16 < 4 && round % 3 != 0 ? 72 : random.among({1, 3, 4, 8, 19});
     const Offset heads = random.among({1, 2});
     const Adjacency edges = random_adjacency(random, round % 3 == 0);
     const Matrix rows = random_matrix(random, dtype, 50, random.one_in(2) ? width : heads * width);
@@ -180,14 +234,14 @@ TEST_F(Gpu, SumsDotsAndTransposesEqualTheCpus) {
   }
 }
 
-TEST_F(Gpu, AMeanDividesByTheDegree) {
+TEST_P(Gpu, AMeanDividesByTheDegree) {
   const Adjacency edges{Array(std::vector<Offset>{0, 0, 1024}), zeroed_array<NodeId>(1024), {}, 1};
   const Matrix out = gpu.allocate(DType::float32, 2, 1);
   aggregate(gpu, on_gpu(edges), {{on_gpu(Array<float>(std::vector{3.0F}))}}, {.mean = true}, out);
   EXPECT_EQ(values_of(out), (std::vector<double>{0, 3}));
 }
 
-TEST_F(Gpu, MemoryOnTheWrongDeviceIsRefusedBeforeAnyLaunch) {
+TEST_P(Gpu, MemoryOnTheWrongDeviceIsRefusedBeforeAnyLaunch) {
   Random random(4);
   const Matrix x = random_matrix(random, DType::float32, 30, 2);
   const Matrix out = gpu.allocate(DType::float32, 24, 2);

@@ -57,11 +57,17 @@ def set_threads():
     torch.set_num_threads(before)
 
 
-@pytest.fixture(params=[*khop._C.simd_levels(), pytest.param("cuda", marks=GPU)])
+FORMS = {"cuda": "warp", "cuda-plain": "plain"}
+
+
+@pytest.fixture(params=[*khop._C.simd_levels(), *(pytest.param(f, marks=GPU) for f in FORMS)])
 def kernel_device(request):
-    """The CPU at each SIMD level, and the GPU."""
-    if request.param == "cuda":
+    """The CPU at each SIMD level, and the GPU with each form of its kernels."""
+    if request.param in FORMS:
+        before = khop._C.gpu_kernels()
+        khop._C.set_gpu_kernels(FORMS[request.param])
         yield torch.device("cuda:0")
+        khop._C.set_gpu_kernels(before)
         return
     before = khop._C.simd_level()
     khop._C.set_simd_level(request.param)

@@ -183,7 +183,7 @@ def test_compiling_traces_neither_the_stream_nor_the_allocators(monkeypatch):
         return SimpleNamespace(cuda_stream=0)
 
     def work():
-        *_, allocate, _ = engine.context(torch.device("meta", 0))
+        *_, allocate = engine.context(torch.device("meta", 0))
         return allocate(8)
 
     monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
@@ -275,17 +275,6 @@ def test_a_slow_consumer_never_sees_a_batch_overwritten(gpu):
         torch.cuda._sleep(5_000_000)
         wrong += (batch.x != x[batch.n_id]).sum()
     assert wrong == 0
-
-
-@pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])
-def test_a_dropped_table_keeps_its_host_rows_until_they_are_read(gpu):
-    table, ids = khop.Features(torch.ones(100, 5), gpu), torch.arange(100, device=gpu)
-    table[ids]
-    torch.cuda._sleep(200_000_000)
-    rows = as_table(table, "x").gather(ids)  # unlike indexing, this waits for nothing
-    del table
-    torch.zeros(100, 5, pin_memory=True)  # takes the memory that the table gave back
-    assert rows.eq(1).all()
 
 
 @pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])

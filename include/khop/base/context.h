@@ -13,7 +13,7 @@ struct Context {
   void* stream = nullptr;  // the cudaStream_t that orders all work on a GPU
   // Memory on `device`. On a GPU it must be safe to free while work on `stream` still uses it.
   std::function<Owner(Offset bytes)> allocator = allocate_pooled;
-  // Page-locked host memory for transfers. Without this, each transfer asks CUDA for its own.
+  // Page-locked host memory for transfers. Without this, it comes from a pool of khop's.
   std::function<Owner(Offset bytes)> pinned_allocator = nullptr;
 
   template <class T>

@@ -21,6 +21,11 @@ struct GpuStatus {
 };
 GpuStatus gpu_status();
 
+// Most kernels have two forms: "warp", the default, in which a warp's lanes work together, and
+// "plain", in which no thread knows of another. KHOP_GPU_KERNELS or set_gpu_kernels forces either.
+std::string gpu_kernels();
+void set_gpu_kernels(const std::string& form);
+
 // Throws if this build has no code for the GPU.
 void check_gpu_supported(Device device);
 

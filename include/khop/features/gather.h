@@ -22,6 +22,7 @@ struct Table {
   // staging buffers, and has its own copy of `slots`.
   bool staged = false;
   Array<NodeId> host_slots = {};
+  bool in_host_memory = false;  // whether a GPU reads `rows` in place, over PCIe
 };
 
 // A table with one row per node or edge. A sparse one is in CSR form: `values` has a row for each

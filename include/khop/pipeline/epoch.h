@@ -34,8 +34,8 @@ struct BatchPlan {
   std::vector<LinkPlan> links;           // [input], if the items are links
   bool padding = false;                  // a repeat that only evens out the ranks' steps
 
-  // With what a trainer reads copied to the context's GPU. The seeds stay on the host.
-  BatchPlan to(const Context& context) const;
+  // The arrays that a trainer reads, and that a batch on a GPU has there. The seeds are not.
+  std::vector<Array<Offset>*> delivered();
 };
 
 class Epoch {

@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "khop/features/gather.h"
-#include "khop/pipeline/epoch.h"
+#include "khop/pipeline/padding.h"
 
 namespace khop {
 
@@ -21,6 +21,7 @@ struct Batch {
   std::vector<Column> columns;  // one for each Fetch
   double sample_seconds = 0;
   double gather_seconds = 0;
+  bool drawn_on_host = false;  // for a GPU, by a host thread
 };
 
 struct BatchRecipe {
@@ -28,8 +29,14 @@ struct BatchRecipe {
   SampleOptions options;
   std::shared_ptr<Epoch> epoch;
   std::vector<Fetch> fetches;
+  std::optional<Padding> padding = {};
 
+  // On the host: `draw`, and then `fetch`.
   Batch make(const Context& context, Offset step) const;
+  // The plan and the sample, on the host.
+  Batch draw(Offset step) const;
+  // Adds the columns, on the context's device.
+  void fetch(const Context& context, Batch& batch) const;
 };
 
 // Each thread makes whole batches, which come out in order. At most threads + 1 wait or are under

@@ -19,15 +19,18 @@ ResidentGraph pin(const Context& context, const Graph& graph);
 // or so large that memory must follow the true count; `finish` waits once, for the sizes.
 class PendingSample {
  public:
+  // Arrays that travel to the GPU in the same copy as the seeds.
+  using Cargo = std::vector<Array<Offset>>;
+
   PendingSample(const Context& context, const ResidentGraph& graph, const SampleOptions& options,
-                const Seeds& seeds);
+                const Seeds& seeds, const Cargo& cargo = {});
   PendingSample(const PendingSample&) = delete;
   PendingSample& operator=(const PendingSample&) = delete;
   ~PendingSample();
 
   // Queues the writing of the result, which comes from this context's allocator. The context must
-  // have the same stream as the first.
-  Sample finish(const Context& context);
+  // have the same stream as the first. `cargo` receives the cargo's copies on the GPU.
+  Sample finish(const Context& context, Cargo* cargo = nullptr);
 
   struct State;
 

@@ -70,6 +70,16 @@ def _checked_gpu(index: int) -> torch.device:
     return torch.device("cuda", index)
 
 
+def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`tensor.to(device)`, except that an upload does not wait for the GPU's queued work."""
+    uploads = tensor.is_cpu and device.type == "cuda" and tensor.layout == torch.strided
+    if not uploads or torch.compiler.is_compiling():
+        return tensor.to(device)
+    # A copy even of page-locked memory, since its owner may change it while the upload is queued.
+    locked = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return locked.to(device, non_blocking=True)
+
+
 def free_bytes(device: torch.device) -> int:
     """What torch could still allocate, counting what its allocator holds idle."""
     idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

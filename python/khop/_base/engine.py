@@ -33,11 +33,11 @@ POOLED_BYTES = 1 << 20  # torch's own allocator serves smaller tensors as well
 
 
 def context(device: torch.device = CPU, record: list[torch.Tensor] | None = None) -> C.Context:
-    """On a GPU: torch's current stream and its allocators. `record` collects what is allocated."""
+    """On a GPU: torch's current stream and its allocator. `record` collects what is allocated."""
     if device.type == "cpu":
         return C.Context(torch.get_num_threads())
     if torch.compiler.is_compiling():
-        # Tracing loses a stream's handle, and would compile the allocators when they are called.
+        # Tracing loses a stream's handle, and would compile the allocator when it is called.
         untraced: C.Context = torch.compiler.disable(_gpu_context)(device, record, compiled=True)
         return untraced
     return _gpu_context(device, record, compiled=False)
@@ -54,14 +54,8 @@ def _gpu_context(
 
     index = torch.cuda.current_device() if device.index is None else device.index
     stream = torch.cuda.current_stream(device).cuda_stream
-    own, pinned = (
-        torch.compiler.disable(f) if compiled else f for f in (allocate, _allocate_pinned)
-    )
-    return C.Context(torch.get_num_threads(), index, stream, own, pinned)
-
-
-def _allocate_pinned(size: int) -> torch.Tensor:
-    return torch.empty(size, dtype=torch.uint8, device=CPU, pin_memory=True)
+    own = torch.compiler.disable(allocate) if compiled else allocate
+    return C.Context(torch.get_num_threads(), index, stream, own)
 
 
 def empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> torch.Tensor:

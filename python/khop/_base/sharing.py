@@ -123,6 +123,7 @@ _RECORDS: dict[type, tuple[str, ...]] = {
     C.HiddenEdges: ("relation", "ids"),
     C.LinkOptions: ("negatives", "draw_sources", "fixed", "disjoint"),
     C.LinkTargets: ("source_type", "destination_type", "sources", "destinations"),
+    C.Padding: ("batch_size", "nodes", "edges"),
     C.SampleOptions: ("fanouts", "flags", "window"),
     C.Seeds: ("ids",),
 }

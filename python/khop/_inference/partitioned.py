@@ -30,6 +30,17 @@ class PartitionedRun(Run):
         self.own = [mask.nonzero().flatten() for mask in own]
         self.rows = [torch.where(mask, mask.cumsum(0) - 1, -1).int() for mask in own]
 
+    # The graph and the tables stay on the host, which serves them to the other ranks.
+
+    def fits_on_gpu(self, size: int) -> bool:
+        return False
+
+    def place_graph(self, reads_all: bool) -> None:
+        pass
+
+    def placed(self, table: Table, reads_all: bool) -> Table:
+        return table
+
     def needed(self, depth: int, asked: Ids | None) -> list[Ids | None]:
         return [self.own] * (depth + 1)
 
@@ -61,7 +72,7 @@ class PartitionedRun(Run):
         self, t: int, table: torch.Tensor, stored: Ids | None, asked: Ids | None
     ) -> torch.Tensor:
         ids = torch.arange(len(self.keepers[t]), device="cpu") if asked is None else asked[t]
-        out, first = self.new_table(len(ids), table), 0
+        out, first = self.new_table(len(ids), table, is_result=True), 0
         step = _PIECE_BYTES // max(table.shape[1:].numel() * table.itemsize, 1) + 1
         while self.goes_on(first < len(ids)):
             out[first : first + step] = self.fetch(t, table_of(table), ids[first : first + step])

@@ -2,6 +2,7 @@
 
 Each layer runs over pieces of the nodes with all their neighbours, reading the previous layer's
 table in place. The work follows the edges, not the product of the layers' fan-outs.
+On a GPU, the graph, the input and the tables between layers each stay there if they fit.
 """
 
 import mmap
@@ -15,6 +16,7 @@ from typing import NamedTuple
 import torch
 from rich.progress import Progress
 
+from khop._base import devices
 from khop._base.arguments import as_int
 from khop._base.engine import CPU
 from khop._base.records import naming
@@ -57,11 +59,23 @@ class Run:
         self.prepare()
 
     def prepare(self) -> None:
-        graph = self.data.graph
-        if self.device == CPU:
-            self.graph = graph.to(CPU)
-        else:
-            self.graph = graph.pin() if graph.device == CPU else graph
+        self.graph = self.data.graph.to(CPU) if self.device == CPU else self.data.graph
+
+    def fits_on_gpu(self, size: int) -> bool:
+        """The other half of the free memory is for the pieces."""
+        return self.device.type == "cuda" and size <= devices.free_bytes(self.device) // 2
+
+    def place_graph(self, reads_all: bool) -> None:
+        if self.device != CPU and self.graph.device == CPU:
+            moves = reads_all and self.fits_on_gpu(self.graph.nbytes)
+            self.graph = self.graph.to(self.device) if moves else self.graph.pin()
+
+    def placed(self, table: Table, reads_all: bool) -> Table:
+        """The table as the model's device reads it."""
+        if self.device == CPU or (rows := table.movable_rows()) is None:
+            return table
+        cache = rows.nbytes if reads_all and self.fits_on_gpu(rows.nbytes) else 0
+        return as_table(Features(rows, self.device, cache, dtype=table.dtype, host="staged"), "x")
 
     def edge_arrays(self) -> list[list[dict[str, torch.Tensor]]]:
         """Those of each graph that holds some of the lists."""
@@ -86,14 +100,16 @@ class Run:
     def all_layers(
         self, depth: int, asked: Ids | None, summary: TensorMap | None
     ) -> list[torch.Tensor | None]:
+        self.place_graph(reads_all=asked is None)
         needed = self.needed(depth, asked)
         tables: Layers = [columns.get("x") for columns in contents_of(self.data).nodes]
         stored = None  # which nodes the tables hold, if not all
         if self.model.encodes or depth == 0:
-            tables, stored = self.layer("inputs", tables, None, needed[0], None), needed[0]
+            tables = self.layer("inputs", tables, None, needed[0], None, depth == 0)
+            stored = needed[0]
         for step, nodes in enumerate(needed[1:]):
             name, last = f"layer {step + 1}/{depth}", step + 1 == depth
-            tables = self.layer(name, tables, stored, nodes, step, summary if last else None)
+            tables = self.layer(name, tables, stored, nodes, step, last, summary if last else None)
             stored = nodes
         rows = [None if table is None else table.host_rows() for table in tables]
         return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(rows)]
@@ -108,20 +124,18 @@ class Run:
     def input_rows(
         self, t: int, table: Table, stored: Ids | None, ids: torch.Tensor
     ) -> torch.Tensor | Rows:
-        if stored is not None:
-            ids = torch.searchsorted(stored[t].to(self.device), ids)
-        if self.device != CPU and (rows := table.movable_rows()) is not None:
-            table = as_table(Features(rows, self.device, dtype=table.dtype, host="staged"), "x")
-        return Rows(table, ids)
+        return Rows(table, ids if stored is None else torch.searchsorted(stored[t], ids))
 
     def one_hop(self, seeds: Ids, fanouts: list[int]) -> Sample:
         times = None
         if self.time is not None:
             times = self.types.pack([torch.full_like(ids, self.time) for ids in seeds])
-        on_device = self.types.pack([ids.to(self.device) for ids in seeds])
-        with warnings.catch_warnings():  # about seeds that no relation points at
-            warnings.simplefilter("ignore", UserWarning)
-            return sample(self.graph, on_device, fanouts, random_seed=0, seed_time=times)
+        gpu = self.device.index if self.device.type == "cuda" else -1  # for a pinned graph
+        with warnings.catch_warnings(), torch.cuda.device(gpu):
+            warnings.simplefilter("ignore", UserWarning)  # about seeds that no relation points at
+            return sample(
+                self.graph, self.types.pack(seeds), fanouts, random_seed=0, seed_time=times
+            )
 
     def with_neighbours(self, nodes: Ids) -> Ids:
         reached = list(nodes)
@@ -161,6 +175,7 @@ class Run:
         stored: Ids | None,
         nodes: Ids | None,
         step: int | None,
+        is_last: bool,
         summary: TensorMap | None = None,
     ) -> Layers:
         """The tables after one step, or after the model's encoding if `step` is None."""
@@ -168,6 +183,8 @@ class Run:
         task = self.bar.add_task(name, total=sum(counts))
         outputs: Layers = [None] * len(tables)
         widths = {table.row_bytes() for table in tables if table}
+        tables = [table and self.placed(table, reads_all=nodes is None) for table in tables]
+        stored = stored and [ids.to(self.device) for ids in stored]
 
         def cost() -> int:
             return _BYTES_PER_EDGE + _ROW_COPIES * max(widths, default=0)
@@ -191,16 +208,20 @@ class Run:
                 rows = gathered(rows)
                 widths.add(rows.shape[1:].numel() * max(rows.itemsize, 4))
                 rows = rows if summary is None else summary(rows)
-                table = outputs[t] = outputs[t] or table_of(self.new_table(counts[t], rows))
+                table = outputs[t] = outputs[t] or table_of(
+                    self.new_table(counts[t], rows, is_last)
+                )
                 table.host_rows()[first : first + len(rows)] = rows.to_dense()
             self.bar.advance(task, len(seeds[t]))
         kept = {table.host_rows().data_ptr() for table in outputs if table}
         self.held = {address: size for address, size in self.held.items() if address in kept}
         return outputs
 
-    def new_table(self, count: int, like: torch.Tensor) -> torch.Tensor:
+    def new_table(self, count: int, like: torch.Tensor, is_result: bool) -> torch.Tensor:
         shape = (count, *like.shape[1:])
         size = torch.Size(shape).numel() * like.itemsize
+        if not is_result and self.fits_on_gpu(size):
+            return torch.empty(shape, dtype=like.dtype, device=self.device)
         if size == 0 or sum(self.held.values()) + size <= self.budget // 2:
             table = torch.empty(shape, dtype=like.dtype, device="cpu")
             self.held[table.data_ptr()] = size

@@ -13,6 +13,7 @@ import torch
 
 from khop._base import checksums, group
 from khop._base.arguments import as_flag, as_function, as_int, as_random_seed, check_mapping, shown
+from khop._data import contents_of
 from khop._graph import Structure, structure_of
 from khop._loader.recipe import Recipe, Schedule
 from khop._loader.sources.choice import source_for
@@ -192,6 +193,13 @@ class Loader:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} batches of {self._order[0]})"
+
+
+def fetch_across_link(loader: Loader, name: str) -> None:
+    """Makes the loader gather a column ahead if its GPU would read some of it from host memory."""
+    source = loader._source  # noqa: SLF001 (only the source knows where it has put the column)
+    if any(p.name == name and t.crosses_link for p, t in contents_of(source.data).tables()):
+        source.recipe = dataclasses.replace(source.recipe, fetch=source.recipe.fetch | {name})
 
 
 def sampler_of(

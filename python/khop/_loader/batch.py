@@ -81,6 +81,7 @@ class Step(NamedTuple):
     padding: bool  # whether the batch is a repeat that only evens out the ranks' steps
     link_pairs: list[torch.Tensor]
     targets_of_negatives: list[torch.Tensor]
+    fixed_shape: bool = False  # whether the loader pads its batches
 
     def map_tensors(self, function: TensorMap) -> "Step":
         return Step(*map_tensors(tuple(self), function))
@@ -109,9 +110,13 @@ class Batch(Sample):
 
     @property
     def seed_mask(self) -> torch.Tensor | dict[Any, torch.Tensor]:
-        """A flag for each of `input_id`: false in a repeat that evens out the ranks' steps."""
-        ids, real = self._step.input_ids, not self._step.padding
-        return self._by_input([torch.full_like(part, real, dtype=torch.bool) for part in ids])
+        """A flag for each of `input_id`: false where the loader only fills up a batch.
+
+        That is a repeat that evens out the ranks' steps, or a row that `pad=True` has added.
+        """
+        return self._by_input(
+            [(ids >= 0) & (not self._step.padding) for ids in self._step.input_ids]
+        )
 
     def pin_memory(self: B) -> B:
         """A copy in page-locked memory, from which `to(device, non_blocking=True)` never waits."""

@@ -33,7 +33,7 @@ class LinkLoader(Loader):
         hide_targets: Hide a batch's targets and their reverses from its neighbourhoods. With
             `seed_time` the strict bound does that instead, and earlier events stay visible.
         seed_time: A time for each target.
-        **options: The other arguments of `NodeLoader`.
+        **options: The other arguments of `NodeLoader`, but for `pad`.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class LinkLoader(Loader):
         distributed: bool = False,
         transform: Transform | None = None,
         num_workers: int = 0,
+        mixed: bool = False,
         **options: object,
     ) -> None:
         data, timed = as_dataset(data), seed_time is not None
@@ -108,6 +109,6 @@ class LinkLoader(Loader):
         disjoint = drawing.options is not None and drawing.options.has_roots
         links = C.LinkOptions(negatives, fixed=fixed, disjoint=disjoint)
         links.exposed = sorted(exposed)
-        making = drawing, batch_size, device, fetch, transform, num_workers
+        making = drawing, batch_size, device, fetch, transform, num_workers, mixed
         recipe = Recipe.checked(data, LinkPlan(data, targets, links, excluded), *making)
         super().__init__(recipe, shuffle, drop_last, random_seed, distributed)

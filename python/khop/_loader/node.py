@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 
-from khop._base.arguments import ArrayLike
+from khop._base.arguments import ArrayLike, as_flag
 from khop._base.devices import Device
 from khop._data import Dataset, as_dataset
 from khop._graph import ByType, Graph, structure_of
 from khop._loader.base import Loader, sampler_of
+from khop._loader.padding import with_padding
 from khop._loader.plans import NodePlan
 from khop._loader.recipe import Recipe, Transform
 from khop._sampling import Fanouts, Sampler, node_seeds
@@ -33,6 +34,10 @@ class NodeLoader(Loader):
         transform: A function of each batch, whose result is yielded in its place.
         num_workers: Processes that make the batches and run `transform`. Only a slow Python
             transform gains from them.
+        mixed: On a GPU, let host threads sample as many batches as they can finish in time. The
+            batches are the same.
+        pad: Fill batches up to a few fixed shapes, for `khop.capture`. Each then has extra seeds,
+            which a loss must leave out by `Batch.seed_mask`.
         seed_time: A time for each seed.
         **sample_options: The other options of `khop.sample`.
     """
@@ -54,6 +59,8 @@ class NodeLoader(Loader):
         transform: Transform | None = None,
         num_workers: int = 0,
         seed_time: ByType[ArrayLike] | None = None,
+        mixed: bool = False,
+        pad: bool = False,
         **sample_options: object,
     ) -> None:
         data, timed = as_dataset(data), seed_time is not None
@@ -61,6 +68,8 @@ class NodeLoader(Loader):
         drawing, excluded = sampler_of(self, graph, fanouts, sampler, timed, sample_options)
         start = node_seeds(graph, seeds, seed_time)
         start.excluded = excluded
-        making = drawing, batch_size, device, fetch, transform, num_workers
+        making = drawing, batch_size, device, fetch, transform, num_workers, mixed
         recipe = Recipe.checked(data, NodePlan(graph, start), *making)
+        if as_flag(pad, "pad"):
+            recipe = with_padding(recipe)
         super().__init__(recipe, shuffle, drop_last, random_seed, distributed)

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import torch
 
 from khop._base import devices
-from khop._base.arguments import as_function, as_int, as_names, shown
+from khop._base.arguments import as_flag, as_function, as_int, as_names, shown
 from khop._base.devices import Device
 from khop._base.engine import CPU, C
-from khop._data import Contents, Dataset, MissingTable, Place, Rows, Table, contents_of
+from khop._data import Contents, Dataset, EngineTable, MissingTable, Place, Rows, Table, contents_of
+from khop._graph import structure_of
 from khop._loader.batch import Batch, Columns, LazyRows, Step
 from khop._loader.plans import Plan
 from khop._loader.timings import stage
-from khop._sampling import Hops, HopSampler, hops_of
+from khop._sampling import Hops, HopSampler, hops_of, mapped
 
 Gathered = dict[Place, torch.Tensor]
+EngineTables = dict[Place, EngineTable]
 Seconds = dict[str, float]  # by stage
 Transform = Callable[[Any], object]
 _NO_EDGE_IDS = "the batch has no edge columns, since its sampler gave no e_id of this graph"
@@ -47,6 +49,8 @@ class Recipe:
     fetch: frozenset[str]  # the columns to gather ahead
     transform: Transform | None = None
     num_workers: int = 0
+    mixed: bool = False  # whether host threads sample beside the GPU
+    padding: C.Padding | None = None
 
     @staticmethod
     def checked(
@@ -58,6 +62,7 @@ class Recipe:
         fetch: Iterable[str] | None = None,
         transform: Transform | None = None,
         num_workers: int = 0,
+        mixed: bool = False,
     ) -> "Recipe":
         """From a loader's arguments."""
         size = as_int(batch_size, "batch_size", least=1)
@@ -73,7 +78,8 @@ class Recipe:
         if target == CPU != found:
             raise ValueError(f"device is cpu, but the graph or a column is placed on {found}")
         transform, workers = as_function(transform, "transform"), as_int(num_workers, "num_workers")
-        return Recipe(data, plan, sampler, size, target, names, transform, workers)
+        mixed = as_flag(mixed, "mixed")
+        return Recipe(data, plan, sampler, size, target, names, transform, workers, mixed)
 
     def fetches(self, device: torch.device) -> dict[Place, Table]:
         """The columns to gather ahead on that device."""
@@ -83,10 +89,30 @@ class Recipe:
     def make(self, epoch: C.Epoch, step: int, seconds: Seconds) -> Batch:
         """Makes one batch on the calling thread, in host memory."""
         with stage(seconds, "sample"):
-            planned = epoch.plan(step)
-            hops = self.sampler.draw(self.data.graph, planned.seeds)
+            if self.padding is None:
+                planned = epoch.plan(step)
+                batch = self.assemble(
+                    planned, self.sampler.draw(self.data.graph, planned.seeds), {}
+                )
+            else:
+                batch = self.from_native(self.native(epoch, {}).draw(step), {})
         with stage(seconds, "gather"):
-            return self.gather(self.assemble(planned, hops, {}), CPU)
+            return self.gather(batch, CPU)
+
+    def native(self, epoch: C.Epoch, tables: EngineTables) -> C.BatchRecipe:
+        """For the engine's own sampler, and those of the columns that the engine gathers."""
+        assert self.sampler.options is not None
+        fetches = [C.Fetch(place.of_edges, place.owner, t.native()) for place, t in tables.items()]
+        graph = structure_of(self.data.graph).native
+        return C.BatchRecipe(graph, self.sampler.options, epoch, fetches, self.padding)
+
+    def from_native(self, made: C.Batch, tables: EngineTables) -> Batch:
+        """The batch that the engine made from `native(epoch, tables)`."""
+        assert self.sampler.options is not None
+        planned, columns = made.plan, zip(tables.items(), made.columns, strict=True)
+        rows = {place: table.from_native(found) for (place, table), found in columns}
+        graph, options = structure_of(self.data.graph), self.sampler.options
+        return self.assemble(planned, Hops.of(graph, options, planned.seeds, made.sample), rows)
 
     def gather(self, batch: Batch, device: torch.device) -> Batch:
         for of_edges, owner, name in self.fetches(device):
@@ -96,7 +122,11 @@ class Recipe:
 
     def deliver(self, batch: Batch) -> Batch:
         """Takes a batch from host memory to the loader's device."""
-        return batch if self.device == CPU else self.gather(batch.to(self.device), self.device)
+        if self.device == CPU:
+            return batch
+        return self.gather(
+            mapped(batch, lambda rows: devices.moved(rows, self.device)), self.device
+        )
 
     def assemble(self, planned: C.BatchPlan, hops: Hops, rows: Gathered) -> Batch:
         """The batch with these rows. It can still fetch those of the other columns."""
@@ -110,7 +140,15 @@ class Recipe:
         links = planned.links
         pairs = [link.pairs.view(2, -1) for link in links]
         targets = [link.targets_of_negatives for link in links]
-        step = Step(self.plan.keys, planned.input_ids, planned.padding, pairs, targets)
+        padded = self.padding is not None  # then `input_ids` alone mark a repeat
+        step = Step(
+            self.plan.keys,
+            planned.input_ids,
+            planned.padding and not padded,
+            pairs,
+            targets,
+            padded,
+        )
         nodes = Columns(hops.schema.types, groups[0])
         edges = Columns(hops.schema.relations, groups[1])
         return self.plan.batch(hops, step, nodes, edges)
@@ -120,6 +158,10 @@ class Recipe:
             return batch
         with stage(seconds, "transform"):
             return self.transform(batch)
+
+
+def seconds_of(made: C.Batch) -> Seconds:
+    return {"sample": made.sample_seconds, "gather": made.gather_seconds}
 
 
 def _device_of(data: Contents) -> torch.device:

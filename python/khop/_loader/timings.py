@@ -17,7 +17,7 @@ class Timings:
 
     @property
     def slowest(self) -> str | None:
-        """The stage that took longest: "sample", "gather" or "transform"."""
+        """The longest stage: "sample", "gather", "transform" or "sample on the host"."""
         return max(self.stages, key=self.stages.__getitem__, default=None)
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ of sampler as a `HopSampler`.
 from khop._sampling.access import access_probability
 from khop._sampling.degrees import LazyDegrees
 from khop._sampling.hops import Hops
-from khop._sampling.neighbours import NeighbourSampler, draw_across, sample, start_on_gpu
+from khop._sampling.neighbours import NeighbourSampler, draw_across, sample
 from khop._sampling.options import NO_IDS, Fanouts, Options, as_hops, node_seeds
-from khop._sampling.sampled import Sample, hops_of
+from khop._sampling.sampled import Sample, hops_of, mapped
 from khop._sampling.samplers import HopSampler, Sampler, UserSampler

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import torch
 
+from khop._base.devices import moved
 from khop._base.engine import CPU, C, context
-from khop._base.sharing import TensorMap
+from khop._base.sharing import TensorMap, map_tensors
 from khop._graph import Structure
 from khop._sampling.options import NO_IDS
 
@@ -50,7 +51,10 @@ class LazyDegrees:
         return KnownDegrees(self.counts(False), self.counts(True), self.nodes)
 
     def map_tensors(self, function: TensorMap) -> "LazyDegrees":
-        return dataclasses.replace(self, nodes=function(self.nodes))
+        nodes, drawn = function(self.nodes), self.drawn
+        if nodes.device == drawn[0].device:  # a copy that is refilled must count its own nodes
+            drawn = map_tensors(drawn, function)
+        return dataclasses.replace(self, nodes=nodes, drawn=drawn)
 
     def counts(self, without_loops: bool) -> torch.Tensor:
         without_loops = without_loops and self.loop_test()[1]
@@ -64,11 +68,12 @@ class LazyDegrees:
                 *self.drawn,
                 loops or C.SelfLoops(NO_IDS, NO_IDS),
             )
-            self._known[without_loops] = (
+            counted = (
                 C.eligible_degrees(context(), self.graph.native, *asked)
                 if device == CPU
                 else self.graph.resident(device).eligible_degrees(context(device), *asked)
-            ).to(self.nodes.device)
+            )
+            self._known[without_loops] = moved(counted, self.nodes.device)
         return self._known[without_loops]
 
     def loop_test(self) -> tuple[torch.Tensor, bool]:

@@ -1,6 +1,5 @@
 """k-hop neighbour sampling, which the engine does on the host, on a GPU or across partitions."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -22,14 +21,6 @@ class NeighbourSampler:
     def draw(self, graph: Graph, seeds: C.Seeds) -> Hops:
         whole = structure_of(graph)
         return Hops.of(whole, self.options, seeds, C.sample(whole.native, self.options, seeds))
-
-
-def start_on_gpu(
-    graph: Structure, device: torch.device, options: C.SampleOptions, seeds: C.Seeds
-) -> Callable[[C.Context], Hops]:
-    """Queues a draw on the current stream, and returns the function that completes it."""
-    pending = C.PendingSample(context(device), graph.resident(device), options, seeds)
-    return lambda output: Hops.of(graph, options, seeds, pending.finish(output))
 
 
 def draw_across(
@@ -95,4 +86,5 @@ def sample(
     for value in whole.schema.types.unpack(seeds, "seeds"):
         if whole.pinned and isinstance(value, torch.Tensor) and value.is_cuda:
             device = devices.usable_device(value.device)
-    return Sample(start_on_gpu(whole, device, options, start)(context(device)))
+    drawn = C.sample_on_gpu(context(device), whole.resident(device), options, start)
+    return Sample(Hops.of(whole, options, start, drawn))

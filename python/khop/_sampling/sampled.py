@@ -102,17 +102,11 @@ class Sample:
         """A copy with its tensors on `device`. Columns that are gathered later arrive there too."""
         target, early = devices.any_device(device), as_flag(non_blocking, "non_blocking")
         target = devices.usable_device(target) if target.type == "cuda" else target
-        return self._mapped(lambda tensor: tensor.to(target, non_blocking=early))
+        return mapped(self, lambda tensor: tensor.to(target, non_blocking=early))
 
     def pin_memory(self: S) -> S:
         """A copy in page-locked memory, from which `to(device, non_blocking=True)` never waits."""
-        return self._mapped(lambda tensor: tensor.pin_memory())
-
-    def _mapped(self: S, function: TensorMap) -> S:
-        twin = object.__new__(type(self))
-        once = functools.cache(function)  # tensors hash by identity
-        vars(twin).update(map_tensors(self.__getstate__(), once))
-        return twin
+        return mapped(self, lambda tensor: tensor.pin_memory())
 
     def _shapes(self) -> dict[str, object]:
         return {"n_id": self.n_id, "edge_index": self.edge_index}
@@ -125,6 +119,14 @@ class Sample:
 
         shapes = "".join(f", {name}={shape(value)}" for name, value in self._shapes().items())
         return f"{type(self).__name__}(batch_size={self.batch_size}{shapes})"
+
+
+def mapped(sample: S, function: TensorMap) -> S:
+    """A copy of a sample or batch, with `function` applied once to each of its tensors."""
+    twin = object.__new__(type(sample))
+    once = functools.cache(function)  # tensors hash by identity
+    vars(twin).update(map_tensors(sample.__getstate__(), once))
+    return twin
 
 
 def hops_of(sample: Sample) -> Hops:

@@ -2,6 +2,7 @@
 
 import torch
 
+from khop._base.devices import moved
 from khop._data import Contents, table_of
 from khop._graph import Schema, edges_of
 from khop._loader import Batch
@@ -36,7 +37,7 @@ def edge_ages(batch: Batch, hops: Hops, relation: int) -> torch.Tensor:
     if TIME not in batch.edges.groups[relation]:
         return torch.zeros_like(destinations, dtype=torch.float32)
     roots = schema.types.unpack(batch.batch, "batch")[schema.endpoints[relation][1]]
-    now = hops.seed_times.to(roots.device)[roots[destinations]]
+    now = moved(hops.seed_times, roots.device)[roots[destinations]]
     return (now - batch.edges.of(relation, TIME)).double().log1p().float() / _LOG_SCALE
 
 

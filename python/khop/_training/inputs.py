@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from msgspec import UNSET
 
+from khop._base.devices import moved
 from khop._data import Contents, Feature, gathered, import_record
 from khop.ops._kernels import Source
 
@@ -63,7 +64,8 @@ class Preparation:
     def __call__(self, x: Source) -> Source:
         if not self.changes:
             return x
-        places, (mean, deviation, fill) = self._places.to(x.device), self._scales.to(x.device).T
+        places = moved(self._places, x.device)
+        mean, deviation, fill = moved(self._scales, x.device).T
         rows = gathered(x).to_dense()[:, places] * (places >= 0)
         return torch.where(rows == fill, 0, (rows - mean) / deviation)
 

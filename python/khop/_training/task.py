@@ -8,7 +8,7 @@ from torch import Tensor
 
 from khop._data import Dataset, contents_of
 from khop._graph import ByRelation, ByType, Graph
-from khop._loader import Batch, LinkLoader, Loader, NodeLoader
+from khop._loader import Batch, LinkLoader, Loader, NodeLoader, fetch_across_link
 from khop._training.objectives import Goal
 from khop._training.settings import Settings
 
@@ -47,7 +47,9 @@ class Setup(NamedTuple):
         # Models read "x" from its table, and the seeds' "y" too, unless those are on other ranks.
         remote = {place.name for place, table in contents_of(data).tables() if not table.is_local}
         fetch = remote & {"x", "y"}
-        return NodeLoader(data, seeds, fetch=fetch, **self._options(times, part))
+        loader = NodeLoader(data, seeds, fetch=fetch, **self._options(times, part))
+        fetch_across_link(loader, "x")
+        return loader
 
     def link_loader(
         self, data: Dataset, pairs: ByRelation[Tensor], times: object, part: str | None = None
@@ -56,7 +58,9 @@ class Setup(NamedTuple):
         options = self._options(times, part)
         options |= {"negatives": 1 if part else 0, "fixed_negatives": part in PARTS[1:]}
         # A pair that has met may meet again, so with times it is a fair negative.
-        return LinkLoader(data, pairs, filter_negatives=times is None, fetch=(), **options)
+        loader = LinkLoader(data, pairs, filter_negatives=times is None, fetch=(), **options)
+        fetch_across_link(loader, "x")
+        return loader
 
     def _options(self, times: object, part: str | None) -> dict[str, Any]:
         return {

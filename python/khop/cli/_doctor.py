@@ -26,7 +26,7 @@ def doctor() -> None:
         print(f"{name:<12} {value}")
     failed = False
     checks = {"cpu": partial(_check_device, "cpu"), "import": partial(_check_import)}
-    checks |= {gpu: partial(_check_device, gpu) for gpu in _gpus()}
+    checks |= {gpu: partial(_check_gpu, gpu) for gpu in _gpus()}
     for name, check in checks.items():
         try:
             check()
@@ -75,6 +75,52 @@ def _check_device(device: str) -> None:
     graph = khop.Graph.from_edges(edges, _NODES).to(device)
     for check in (_check_loading, _check_aggregation):
         check(graph, edges.to(device), x.to(device))
+
+
+def _check_gpu(device: str) -> None:
+    """Both forms of the kernels, against the CPU and so against each other."""
+    expected, chosen = _results("cpu"), C.gpu_kernels()
+    try:
+        for form in ("plain", "warp"):
+            C.set_gpu_kernels(form)
+            try:
+                torch.testing.assert_close(_results(device), expected, atol=1e-3, rtol=1e-3)
+                _check_device(device)
+            except (AssertionError, RuntimeError) as error:
+                advice = "; the plain ones pass, so set KHOP_GPU_KERNELS=plain" * (form == "warp")
+                raise RuntimeError(f"the {form} kernels fail{advice}: {error}") from error
+    finally:
+        C.set_gpu_kernels(chosen)
+
+
+def _results(device: str) -> dict[str, torch.Tensor]:
+    """What each kernel that has two forms gives, on a graph with a hub."""
+    generator = torch.Generator().manual_seed(0)
+    edges = torch.randint(_NODES, (2, 30 * _NODES), generator=generator)
+    edges[1, ::2] = 0
+    times = torch.arange(edges.shape[1]) % 100
+    whole = khop.Graph.from_edges(
+        edges, _NODES, weight=(times % 7).float(), time=times, node_time=times[:_NODES]
+    )
+    graph, seeds, found = whole.to(device), torch.arange(50), {}
+    for name, options in {
+        "uniform": {},
+        "weighted": {"weighted": True, "exclude": torch.arange(0, 600, 2)},
+        "timed": {"seed_time": torch.full_like(seeds, 80)},
+    }.items():
+        found[f"{name} sample"] = khop.sample(graph, seeds, [9, 3], random_seed=0, **options).e_id
+    for width in (3, 64):
+        rows = torch.randn(_NODES, width, generator=generator)
+        x = rows.to(device)
+        scores = khop.ops.sddmm(graph, x, x, "dot") / width
+        found |= {
+            f"gather of {width}": khop.Features(rows, device, rows.nbytes // 2)[edges[0]],
+            f"mean of {width}": khop.ops.spmm(graph, x, "mean"),
+            f"max of {width}": khop.ops.spmm(graph, x, "max"),
+            f"dot of {width}": scores,
+            f"softmax of {width}": khop.ops.edge_softmax(graph, scores).log(),
+        }
+    return {name: values.cpu() for name, values in found.items()}
 
 
 def _check_loading(graph: khop.Graph, edges: torch.Tensor, x: torch.Tensor) -> None:

@@ -1,6 +1,7 @@
 """GraphSAGE's layer (Hamilton, Ying and Leskovec, 2017)."""
 
 import torch
+import torch.nn.functional as F
 
 from khop._base.arguments import as_choice, as_flag, as_int
 from khop._base.engine import empty
@@ -12,28 +13,34 @@ from khop.ops import _kernels
 from khop.ops._autograd import Gradients, Saved, aggregate, extremum, send
 from khop.ops._kernels import Source
 
+# cuBLAS's fast kernels, and khop's 16-byte loads, need rows that start at multiples of 16 bytes.
+_TENSOR_CORE_COLUMNS = 8
+
 
 class _OwnAndNeighbours(torch.autograd.Function):
-    """[own row | aggregate of neighbours | 1], so that one product does the layer's work."""
+    """[own row | aggregate of neighbours | 1], so that one product does the layer's work.
+
+    It is `columns` wide. Ones fill the rest, and meet zeros in the weight.
+    """
 
     @staticmethod
     def forward(
-        ctx: Saved, adjacency: Adjacency, x: Source, mean: bool, dtype: torch.dtype
+        ctx: Saved, adjacency: Adjacency, x: Source, mean: bool, columns: int, dtype: torch.dtype
     ) -> torch.Tensor:
-        ctx.adjacency, ctx.mean = adjacency, mean
         width = x.shape[1]
-        out = empty(adjacency.num_destinations, 2 * width + 1, dtype, x.device)
+        ctx.adjacency, ctx.mean, ctx.width = adjacency, mean, width
+        out = empty(adjacency.num_destinations, columns, dtype, x.device)
         _kernels.copy_into(out[:, :width], x)
-        _kernels.aggregate_into(out[:, width:-1], adjacency, x, mean=mean)
-        out[:, -1] = 1
+        _kernels.aggregate_into(out[:, width : 2 * width], adjacency, x, mean=mean)
+        out[:, 2 * width :] = 1
         return out
 
     @staticmethod
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        width = grad.shape[1] // 2
-        grad_x = send(ctx.adjacency, grad[:, width:-1], None, ctx.mean, True, width)
+        width = ctx.width
+        grad_x = send(ctx.adjacency, grad[:, width : 2 * width], None, ctx.mean, True, width)
         grad_x[: len(grad)] += grad[:, :width]
-        return None, grad_x, None, None
+        return None, grad_x, None, None, None
 
 
 def sage(
@@ -57,10 +64,13 @@ def sage(
     else:
         last = of_own.new_zeros(width) if bias is None else bias
         weight = torch.cat([of_own, of_neighbours, last.unsqueeze(1)], dim=1)
+        if weight.is_cuda:
+            weight = F.pad(weight, (0, -weight.shape[1] % _TENSOR_CORE_COLUMNS))
         # 16-bit features beside wider weights are widened as they are read.
         dtype = given.sources.dtype
         dtype = dtype if compute_dtype(weight) == dtype else _kernels.sum_dtype(dtype)
-        return linear(_OwnAndNeighbours.apply(edges, given.sources, mean, dtype), weight, relu)
+        joined = _OwnAndNeighbours.apply(edges, given.sources, mean, weight.shape[1], dtype)
+        return linear(joined, weight, relu)
     out = add_bias(out + linear(given.destinations, of_own), bias)
     return out.relu() if relu else out
 

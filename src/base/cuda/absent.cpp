@@ -24,7 +24,7 @@ void copy(const Context&, void*, const void*, Offset) { absent(); }
 void fill(const Context&, void*, int, Offset) { absent(); }
 void exclusive_sum(const Context&, const Array<Offset>&) { absent(); }
 void sort_pairs(const Context&, Array<NodeId>&, Array<Offset>&, int) { absent(); }
-std::function<void()> record_event(const Context&) { absent(); }
+Event record_event(const Context&) { absent(); }
 Owner allocate_pinned(const Context&, Offset) { absent(); }
 Owner lock_pages(const Context&, void*, Offset) { absent(); }
 void run_on_host(const Context&, const HostKernel&) { absent(); }

@@ -84,18 +84,32 @@ void fill(const Context& context, void* to, int byte, Offset bytes) {
   KHOP_CUDA_CHECK(cudaMemsetAsync(to, byte, bytes, stream_of(context)));
 }
 
-std::function<void()> record_event(const Context& context) {
+Event record_event(const Context& context) {
   const OnDevice on_device(context.device);
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  KHOP_CUDA_CHECK(cudaStreamIsCapturing(stream_of(context), &capture));
+  if (capture != cudaStreamCaptureStatusNone) {
+    fail<CudaError>(
+        "this step cannot be captured, because the host takes part in it: it reads a staged table, "
+        "drops a graph's self-loops, or counts degrees in a timed or filtered sample");
+  }
   cudaEvent_t event = nullptr;
   KHOP_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
   const Device device = context.device;
   const Owner owner(event,
                     [device](cudaEvent_t held) { release_on(device, cudaEventDestroy, held); });
   KHOP_CUDA_CHECK(cudaEventRecord(event, stream_of(context)));
-  return [owner, event, device] {
-    const OnDevice waiting_on(device);
-    KHOP_CUDA_CHECK(cudaEventSynchronize(event));
-  };
+  return {[owner, event, device] {
+            const OnDevice waiting_on(device);
+            KHOP_CUDA_CHECK(cudaEventSynchronize(event));
+          },
+          [owner, event, device] {
+            const OnDevice asking_on(device);
+            const cudaError_t status = cudaEventQuery(event);
+            if (status != cudaErrorNotReady) check(status, "cudaEventQuery");
+            if (status != cudaSuccess) cudaGetLastError();
+            return status == cudaSuccess;
+          }};
 }
 
 Owner allocate_pinned(const Context& context, Offset bytes) {

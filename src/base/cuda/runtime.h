@@ -2,6 +2,7 @@
 // error, and the tests on host threads. Work is queued on the context's stream.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 
 #include "khop/base/gpu.h"
@@ -15,8 +16,13 @@ void exclusive_sum(const Context& context, const Array<Offset>& values);
 // Stable, into new arrays. The keys are below 2^bits.
 void sort_pairs(const Context& context, Array<NodeId>& keys, Array<Offset>& values, int bits);
 
-// Returns a function that waits until the work queued so far is done.
-std::function<void()> record_event(const Context& context);
+// The work that was queued on a stream at some moment.
+struct Event {
+  std::function<void()> wait;
+  std::function<bool()> is_done;
+};
+// Throws while the stream is being captured, since a replay would not repeat the host's part.
+Event record_event(const Context& context);
 
 // Page-locked host memory.
 Owner allocate_pinned(const Context& context, Offset bytes);
@@ -33,11 +39,17 @@ struct HostKernel {
 };
 void run_on_host(const Context& context, const HostKernel& kernel);
 
+// Page-locked memory that goes back to a pool with its last owner, because locking and unlocking
+// stall every stream. The owner must outlive the work that uses the memory.
+Owner allocate_staging(const Context& context, Offset bytes);
+// Holds `owner` at least until the work queued so far is done, without waiting for it.
+void keep_until_done(const Context& context, Owner owner);
+
 template <class T>
 Array<T> pinned_array(const Context& context, Offset size) {
   const Offset bytes = checked_bytes(size, sizeof(T));
   Owner owner =
-      context.pinned_allocator ? context.pinned_allocator(bytes) : allocate_pinned(context, bytes);
+      context.pinned_allocator ? context.pinned_allocator(bytes) : allocate_staging(context, bytes);
   return {owner, static_cast<T*>(owner.get()), size};
 }
 
@@ -69,7 +81,7 @@ class InFlight {
     return host;
   }
   // Makes `wait` ignore work that is queued later.
-  void mark() { wait_ = record_event(context_); }
+  void mark() { wait_ = record_event(context_).wait; }
   void wait() {
     if (!wait_) mark();
     wait_();
@@ -82,12 +94,22 @@ class InFlight {
   std::function<void()> wait_;
 };
 
-// A copy on the GPU. CUDA has read pageable memory by the time that this returns.
+// A copy on the GPU of what `pinned_array` gave. The host does not wait.
+template <class T>
+Array<T> upload_pinned(const Context& context, const Array<T>& pinned) {
+  auto array = context.allocate<T>(pinned.size());
+  if (pinned.empty()) return array;
+  copy(context, array.data(), pinned.data(), pinned.bytes());
+  keep_until_done(context, pinned.owner());
+  return array;
+}
+
+// The same for any host memory. CUDA may make the host wait for a copy from pageable memory.
 template <class T>
 Array<T> upload(const Context& context, const Array<T>& host) {
-  auto array = context.allocate<T>(host.size());
-  copy(context, array.data(), host.data(), host.bytes());
-  return array;
+  const auto pinned = pinned_array<T>(context, host.size());
+  std::copy(host.begin(), host.end(), pinned.begin());
+  return upload_pinned(context, pinned);
 }
 
 }  // namespace khop::cuda

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/cuda/launch.h"
+#include "base/cuda/warp.h"
 #include "base/floats.h"
 #include "base/parallel.h"
 #include "features/back_ends.h"
@@ -13,51 +13,98 @@ namespace {
 
 constexpr Offset kStagingBytes = Offset{32} << 20;
 constexpr Offset kCountingThreads = 8192;
+// These many blocks keep enough reads in flight to fill PCIe, and leave most of a GPU to the model.
+constexpr Offset kLinkBlocks = 32;
+constexpr Offset kPacksPerWarp = 512;
+constexpr int kReadsInFlight = 4;  // in each lane
 
-template <class From, class To, int Count>
-struct CopyRows {
+struct RowCopy {
   TableView table;
   std::byte* out;
   Offset stride;
-  Offset lanes;
+  Offset rows;
+  Offset most_blocks;
+};
 
-  KHOP_HOST_DEVICE void operator()(Offset i) const {
-    const RowAndLane at(i, lanes);
-    const auto from = reinterpret_cast<const Pack<From, Count>*>(table.row(at.row))[at.lane];
+template <class From, class To, int Count>
+struct CopyRows : RowCopy {
+  using Source = Pack<From, Count>;
+  Offset packs;  // in a row
+  Offset rows_per_warp;
+
+  KHOP_HOST_DEVICE void store(const Source& from, Offset row, Offset pack) const {
     Pack<To, Count> to;
     for (int k = 0; k < Count; ++k) to.at[k] = static_cast<To>(from.at[k]);
-    reinterpret_cast<Pack<To, Count>*>(out + at.row * stride)[at.lane] = to;
+    reinterpret_cast<Pack<To, Count>*>(out + row * stride)[pack] = to;
+  }
+
+  KHOP_HOST_DEVICE void operator()(Offset i) const {
+    const RowAndLane at(i, packs);
+    store(load(reinterpret_cast<const Source*>(table.row(at.row)) + at.lane), at.row, at.lane);
+  }
+
+  // Each lane looks up one row, and then all copy those rows' packs as one run.
+  KHOP_DEVICE void operator()(const Warp& warp, Offset i) const {
+    const Offset first = i * rows_per_warp;
+    const Offset count = least(rows_per_warp, rows - first);
+    const auto starts = warp.map([&](int lane) {
+      return reinterpret_cast<const Source*>(lane < count ? table.row(first + lane) : nullptr);
+    });
+    for (Offset done = 0; done < count * packs; done += kReadsInFlight * kWarpLanes) {
+      Lanes<RowAndLane> at[kReadsInFlight];  // NOLINT(modernize-avoid-c-arrays)
+      Lanes<Source> read[kReadsInFlight];    // NOLINT(modernize-avoid-c-arrays)
+      KHOP_UNROLL
+      for (int k = 0; k < kReadsInFlight; ++k) {
+        at[k] = warp.map([&](int lane) { return RowAndLane(done + k * kWarpLanes + lane, packs); });
+        const auto start =
+            warp.shuffle(starts, [&](int lane) { return static_cast<int>(at[k][lane].row & 31); });
+        read[k] = warp.map([&](int lane) {
+          return at[k][lane].row < count ? load(start[lane] + at[k][lane].lane) : Source{};
+        });
+      }
+      KHOP_UNROLL
+      for (int k = 0; k < kReadsInFlight; ++k) {
+        warp.each([&](int lane) {
+          const RowAndLane place = at[k][lane];
+          if (place.row < count) store(read[k][lane], first + place.row, place.lane);
+        });
+      }
+    }
   }
 };
 
 // Copies rows of `bytes`, in the largest packs that `alignment` allows.
 template <class From, class To, int Count>
-void copy_rows(const Context& context, const TableView& table, Offset bytes, Offset alignment,
+void copy_rows(const Context& context, const RowCopy& job, Offset bytes, Offset alignment,
                const Matrix& out) {
   constexpr Offset kBytes = sizeof(Pack<From, Count>);
   if constexpr (Count > 1) {
     if (bytes % kBytes != 0 || alignment < kBytes ||
         alignment_of(out) < Offset{alignof(Pack<To, Count>)}) {
-      return copy_rows<From, To, Count / 2>(context, table, bytes, alignment, out);
+      return copy_rows<From, To, Count / 2>(context, job, bytes, alignment, out);
     }
   }
-  launch(context, "gather", out.rows * (bytes / kBytes),
-         CopyRows<From, To, Count>{table, out.data, out.stride, bytes / kBytes});
+  const Offset packs = bytes / kBytes;
+  const CopyRows<From, To, Count> body{job, packs,
+                                       std::clamp<Offset>(kPacksPerWarp / packs, 1, kWarpLanes)};
+  if (!uses_warps()) return launch(context, "gather", job.rows * packs, body, job.most_blocks);
+  launch_warps(context, "gather", ceil_div(job.rows, body.rows_per_warp), body, job.most_blocks);
 }
 
 void gather_readable(const Context& context, const Table& table, const Array<Offset>& ids,
                      const Matrix& out) {
-  const TableView view = view_of(table, ids);
+  const RowCopy job{view_of(table, ids), out.data, out.stride, out.rows,
+                    table.in_host_memory ? kLinkBlocks : kMaxBlocks};
   const Offset bytes = table.rows.row_bytes();
   const Offset alignment = alignment_of(table);
   if (out.dtype != table.rows.dtype) {
     const bool half = table.rows.dtype == DType::float16;
-    (half ? copy_rows<Float16, float, 8> : copy_rows<BFloat16, float, 8>)(context, view, bytes,
+    (half ? copy_rows<Float16, float, 8> : copy_rows<BFloat16, float, 8>)(context, job, bytes,
                                                                           alignment, out);
   } else if ((bytes | alignment | alignment_of(out)) % 4 == 0) {
-    copy_rows<std::uint32_t, std::uint32_t, 4>(context, view, bytes, alignment, out);
+    copy_rows<std::uint32_t, std::uint32_t, 4>(context, job, bytes, alignment, out);
   } else {
-    copy_rows<std::uint8_t, std::uint8_t, 2>(context, view, bytes, alignment, out);
+    copy_rows<std::uint8_t, std::uint8_t, 2>(context, job, bytes, alignment, out);
   }
 }
 
@@ -86,7 +133,8 @@ void gather_staged(const Context& context, const Table& table, const Array<Offse
           std::memcpy(piece.rows.row<void>(i), table.rows.row<void>(id), bytes);
       }
     });
-    piece.slots = upload(context, piece.slots);
+    piece.slots = upload_pinned(context, piece.slots);
+    piece.in_host_memory = true;
     Matrix part = out;
     part.data = out.row<std::byte>(first);
     part.rows = count;

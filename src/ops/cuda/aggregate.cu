@@ -10,6 +10,12 @@ template <class T, int Count>
 struct WeightedSum {
   using A = Accumulator<T>;
   using State = Pack<A, Count>;
+  struct Edge {
+    const T* row;
+    const A* weights;  // null if `factor` has the only head's
+    A factor;
+  };
+  using Slice = RowAndLane;  // a head, and a column within it
 
   AdjacencyView adjacency;
   TableView x;
@@ -18,41 +24,54 @@ struct WeightedSum {
   Heads heads;
   bool mean;
   bool narrows;
+  bool packs_out;  // the output may be a slice of any alignment
   MatrixView<std::byte> out;
 
-  KHOP_HOST_DEVICE State reduce(Offset, Offset first, Offset last, Offset lane) const {
-    const RowAndLane start(lane * Count, heads.width);
-    const Offset last_head = heads.summed ? heads.count : start.row + 1;
-    State sums{};
-    for (Offset head = start.row; head < last_head; ++head) {
-      const Offset column = heads.source_column(head) + start.lane;
-      for (Offset at = first; at < last; ++at) {
-        const Offset source = adjacency.sources[at];
-        const auto values =
-            *reinterpret_cast<const Pack<T, Count>*>(x.row(source) + column * sizeof(T));
-        A weight = source_scale ? *source_scale[source] : 1;
-        if (edge_weights) weight *= edge_weights[adjacency.edge_id(at)][head];
-        for (int k = 0; k < Count; ++k) sums.at[k] += weight * static_cast<A>(values.at[k]);
-      }
-    }
-    return sums;
+  KHOP_HOST_DEVICE Edge edge_at(Offset at) const {
+    const Offset source = adjacency.sources[at];
+    Edge edge{reinterpret_cast<const T*>(x.row(source)), nullptr,
+              source_scale ? *source_scale[source] : 1};
+    if (edge_weights && heads.count == 1) edge.factor *= *edge_weights[adjacency.edge_id(at)];
+    if (edge_weights && heads.count > 1) edge.weights = edge_weights[adjacency.edge_id(at)];
+    return edge;
+  }
+
+  KHOP_HOST_DEVICE Slice slice_of(Offset, Offset index) const {
+    return {index * Count, heads.width};
+  }
+
+  KHOP_HOST_DEVICE void add_head(State& sums, const Edge& edge, Offset head, Offset column) const {
+    const auto values = load(
+        reinterpret_cast<const Pack<T, Count>*>(edge.row + heads.source_column(head) + column));
+    const A weight = edge.weights != nullptr ? edge.factor * edge.weights[head] : edge.factor;
+    for (int k = 0; k < Count; ++k) sums.at[k] += weight * static_cast<A>(values.at[k]);
+  }
+
+  KHOP_HOST_DEVICE void add(State& sums, const Edge& edge, const Slice& slice) const {
+    if (!heads.summed) return add_head(sums, edge, slice.row, slice.lane);
+    for (Offset head = 0; head < heads.count; ++head) add_head(sums, edge, head, slice.lane);
   }
 
   KHOP_HOST_DEVICE void merge(State& sums, const State& more) const {
     for (int k = 0; k < Count; ++k) sums.at[k] += more.at[k];
   }
 
-  // Element by element, since the output may be a slice of any alignment.
-  KHOP_HOST_DEVICE void finish(const State& sums, Offset row, Offset lane) const {
+  template <class Out>
+  KHOP_HOST_DEVICE void write(const State& sums, A scale, Offset row, Offset index) const {
+    Pack<Out, Count> values;
+    for (int k = 0; k < Count; ++k) values.at[k] = Out(sums.at[k] * scale);
+    if (packs_out) {
+      reinterpret_cast<Pack<Out, Count>*>(out[row])[index] = values;
+      return;
+    }
+    for (int k = 0; k < Count; ++k)
+      reinterpret_cast<Out*>(out[row])[index * Count + k] = values.at[k];
+  }
+
+  KHOP_HOST_DEVICE void finish(const State& sums, Offset row, Offset index) const {
     const A scale =
         mean && adjacency.degree(row) > 0 ? 1 / static_cast<A>(adjacency.degree(row)) : 1;
-    for (int k = 0; k < Count; ++k) {
-      if (narrows) {
-        reinterpret_cast<T*>(out[row])[lane * Count + k] = T(sums.at[k] * scale);
-      } else {
-        reinterpret_cast<A*>(out[row])[lane * Count + k] = sums.at[k] * scale;
-      }
-    }
+    narrows ? write<T>(sums, scale, row, index) : write<A>(sums, scale, row, index);
   }
 };
 
@@ -60,12 +79,19 @@ template <class T, int Count>
 void aggregate_as(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                   const Aggregation& how, const Matrix& out) {
   using A = Accumulator<T>;
+  const Heads heads = heads_of(how.edge_weights, x, out);
+  if constexpr (Count > 1) {
+    if (!has_packs<T, Count>(heads.width, alignment_of(x.table))) {
+      return aggregate_as<T, (Count > 4 ? 4 : 1)>(context, adjacency, x, how, out);
+    }
+  }
   const AdjacencyView edges(adjacency);
-  reduce_lists(context, "aggregate", edges, out.columns / Count,
-               WeightedSum<T, Count>{
-                   edges, view_of(x.table, x.ids), MatrixView<const A>(how.edge_weights),
-                   MatrixView<const A>(how.source_scale), heads_of(how.edge_weights, x, out),
-                   how.mean, out.dtype != dtype_of<A>(), MatrixView<std::byte>(out)});
+  const bool packs_out = alignment_of(out) >= least(16, Count * size_of(out.dtype));
+  reduce_lists(
+      context, "aggregate", edges, out.columns / Count,
+      WeightedSum<T, Count>{edges, view_of(x.table, x.ids), MatrixView<const A>(how.edge_weights),
+                            MatrixView<const A>(how.source_scale), heads, how.mean,
+                            out.dtype != dtype_of<A>(), packs_out, MatrixView<std::byte>(out)});
 }
 
 }  // namespace
@@ -74,9 +100,7 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
                const Aggregation& how, const Matrix& out) {
   visit_float(x.table.rows.dtype, [&](auto element) {
     using T = decltype(element);
-    const bool packed =
-        packs_of_four<T>(heads_of(how.edge_weights, x, out).width, alignment_of(x.table));
-    (packed ? aggregate_as<T, 4> : aggregate_as<T, 1>)(context, adjacency, x, how, out);
+    aggregate_as<T, kWidePack<T>>(context, adjacency, x, how, out);
   });
 }
 

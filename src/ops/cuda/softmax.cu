@@ -6,18 +6,28 @@
 namespace khop::cuda {
 namespace {
 
+// A slice is one head of one list, and an edge just its position, so a team's lanes read the scores
+// of neighbouring edges.
+struct ByHead {
+  using Edge = Offset;
+  struct Slice {
+    Offset row;
+    Offset head;
+  };
+  KHOP_HOST_DEVICE Edge edge_at(Offset at) const { return at; }
+  KHOP_HOST_DEVICE Slice slice_of(Offset row, Offset head) const { return {row, head}; }
+};
+
 template <class A>
-struct Forward {
+struct Forward : ByHead {
   using State = SoftmaxSum<A>;
   ScoreView<A> scores;
   Offset heads;
   MatrixView<A> out;
   State* sums = nullptr;
 
-  KHOP_HOST_DEVICE State reduce(Offset row, Offset first, Offset last, Offset head) const {
-    State sum;
-    for (Offset at = first; at < last; ++at) sum.merge({scores.score(row, at, head), 1});
-    return sum;
+  KHOP_HOST_DEVICE void add(State& sum, Offset at, const Slice& slice) const {
+    sum.merge({scores.score(slice.row, at, slice.head), 1});
   }
   KHOP_HOST_DEVICE void merge(State& sum, const State& more) const { sum.merge(more); }
   KHOP_HOST_DEVICE void finish(const State& sum, Offset row, Offset head) const {
@@ -31,7 +41,7 @@ struct Forward {
 };
 
 template <class A>
-struct Backward {
+struct Backward : ByHead {
   using State = A;
   ScoreView<A> scores;
   Offset heads;
@@ -40,13 +50,9 @@ struct Backward {
   MatrixView<A> out;
   State* sums = nullptr;
 
-  KHOP_HOST_DEVICE State reduce(Offset, Offset first, Offset last, Offset head) const {
-    A sum = 0;
-    for (Offset at = first; at < last; ++at) {
-      const Offset edge = scores.adjacency.edge_id(at);
-      sum += softmax[edge][head] * gradient[edge][head];
-    }
-    return sum;
+  KHOP_HOST_DEVICE void add(State& sum, Offset at, const Slice& slice) const {
+    const Offset edge = scores.adjacency.edge_id(at);
+    sum += softmax[edge][slice.head] * gradient[edge][slice.head];
   }
   KHOP_HOST_DEVICE void merge(State& sum, const State& more) const { sum += more; }
   KHOP_HOST_DEVICE void finish(const State& sum, Offset row, Offset head) const {
@@ -78,7 +84,7 @@ void edge_softmax(const Context& context, const Adjacency& adjacency, const Scor
   visit_float(out.dtype, [&](auto element) {
     using A = Accumulator<decltype(element)>;
     sum_then_write(context, "edge_softmax",
-                   Forward<A>{{adjacency, scores}, out.columns, MatrixView<A>(out)});
+                   Forward<A>{{}, {adjacency, scores}, out.columns, MatrixView<A>(out)});
   });
 }
 
@@ -87,7 +93,8 @@ void edge_softmax_backward(const Context& context, const Adjacency& adjacency, c
   visit_float(out.dtype, [&](auto element) {
     using A = Accumulator<decltype(element)>;
     sum_then_write(context, "edge_softmax_backward",
-                   Backward<A>{{adjacency, scores},
+                   Backward<A>{{},
+                               {adjacency, scores},
                                out.columns,
                                MatrixView<const A>(softmax),
                                MatrixView<const A>(gradient),

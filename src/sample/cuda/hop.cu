@@ -1,8 +1,11 @@
-// One hop on a GPU: count, scan, pick, relabel. A thread takes one node while it draws, and one
-// edge everywhere else.
+// One hop on a GPU: count, pick, offer each source to the table, mark the new ones, relabel.
+//
+// In the plain form a thread takes one node while it draws, and one edge everywhere else. In the
+// warp form a warp takes a few nodes, shares the work of the hubs among them, and goes on to offer
+// their sources.
 #include "khop/base/error.h"
+#include "sample/cuda/hub.h"
 #include "sample/cuda/steps.h"
-#include "sample/pick.h"
 
 namespace khop::cuda {
 namespace {
@@ -11,72 +14,166 @@ namespace {
 // the least value is the node's row if it has one, and otherwise the first such edge.
 constexpr std::uint32_t kReachedBy = 1U << 31;
 
-void pick_positions(const Context& context, const NodeList& destinations, HopDraws& draws) {
-  draws.positions = context.allocate<Offset>(draws.edge_bound);
-  if (draws.edge_bound == 0) return;
-  const DrawRule rule = draws.rule;
-  const auto scratch_memory = context.allocate<Offset>(draws.edge_bound * scratch_per_pick(rule));
-  Offset* scratch = scratch_memory.data();
-  Offset* positions = draws.positions.data();
-  const Offset* offsets = draws.offsets.data();
-  const Offset* eligible = draws.eligible.data();
-  const Candidates* lists = draws.lists.data();
-  const Offset* first_row = draws.first_row;
-  const Offset* ids = destinations.ids.data();
-  const Offset* roots = destinations.roots.data();
-  launch(context, "pick", draws.row_bound, [=] KHOP_HOST_DEVICE(Offset i) {
-    if (offsets[i] == offsets[i + 1]) return;
+// With more edges to a node than this, offering them needs a launch that is balanced by edge.
+constexpr Offset kFusedFanout = 64;
+constexpr Offset kWarpsToFillAGpu = 4096;
+
+// The destinations of a hop, counted from its first.
+struct Frontier {
+  Frontier(const NodeList& nodes, const HopDraws& draws)
+      : rule(draws.rule),
+        first_row(draws.first_row),
+        last_row(draws.last_row),
+        ids(nodes.ids.data()),
+        roots(nodes.roots.data()),
+        lists(draws.lists.data()),
+        eligible(draws.eligible.data()) {}
+
+  KHOP_HOST_DEVICE bool draws(Offset i) const {
+    return *first_row + i < *last_row && rule.fanout != 0;
+  }
+  KHOP_HOST_DEVICE Offset node(Offset i) const { return ids[*first_row + i]; }
+  KHOP_HOST_DEVICE Offset root(Offset i) const {
+    return roots != nullptr ? roots[*first_row + i] : 0;
+  }
+
+  DrawRule rule;
+  const Offset* first_row;
+  const Offset* last_row;
+  const Offset* ids;
+  const Offset* roots;
+  Candidates* lists;
+  Offset* eligible;
+};
+
+// For lists that must be walked to be counted.
+struct CountByWarp : Frontier {
+  KHOP_DEVICE void operator()(const Warp& warp, Offset i) const {
+    if (!draws(i)) return;
+    const Hub hub{warp, rule, rule.candidates(node(i), root(i))};
+    const Offset count = hub.count_eligible();
+    warp.in_one_lane([&] {
+      lists[i] = hub.list;
+      eligible[i] = count;
+    });
+  }
+};
+
+struct CountDraws : Frontier {
+  bool is_counted;
+
+  KHOP_HOST_DEVICE Offset operator()(Offset i) const {
+    if (!draws(i)) return 0;
+    if (is_counted) return rule.count_drawn(eligible[i]);
+    const Candidates list = lists[i] = rule.candidates(node(i), root(i));
+    return rule.count_drawn(eligible[i] = rule.count_eligible(list));
+  }
+};
+
+struct Picks : Frontier {
+  Offset rows;
+  PrefixView offsets;
+  Offset* positions;
+  Offset* scratch;
+  KeyTableView table;
+  Offset* slots;
+  NodeId* destinations;
+  Offset rows_per_warp = 0;
+  bool offers = false;  // whether the warp form does
+
+  KHOP_HOST_DEVICE bool has_edges(Offset i) const { return offsets[i] < offsets[i + 1]; }
+  KHOP_HOST_DEVICE Rng rng_of(Offset i) const { return node_rng(rule, node(i), root(i)); }
+  KHOP_HOST_DEVICE Offset* scratch_of(Offset i) const {
+    return scratch + offsets[i] * scratch_per_pick(rule);
+  }
+
+  // One node's positions, unless they are the tail of its list.
+  KHOP_HOST_DEVICE void operator()(Offset i) const {
+    if (!has_edges(i)) return;
     const Candidates list = lists[i];
     if (takes_tail(rule, list, eligible[i])) return;
-    const Offset row = *first_row + i;
-    pick(rule, list, eligible[i], node_rng(rule, ids[row], roots != nullptr ? roots[row] : 0),
-         positions + offsets[i], scratch + offsets[i] * scratch_per_pick(rule));
-  });
-}
+    pick(rule, list, eligible[i], rng_of(i), positions + offsets[i], scratch_of(i));
+  }
 
-// Reads each edge's source and offers it to the table. Returns the slots.
-Array<Offset> offer_sources(const Context& context, const NodeList& destinations,
-                            KeyTableView table, HopDraws& draws) {
-  auto slot_memory = context.allocate<Offset>(draws.edge_bound);
-  draws.destinations = context.allocate<NodeId>(draws.edge_bound);
-  const DrawRule rule = draws.rule;
-  const Offset rows = draws.row_bound;
-  Offset* slots = slot_memory.data();
-  Offset* positions = draws.positions.data();
-  NodeId* destination_rows = draws.destinations.data();
-  const Offset* offsets = draws.offsets.data();
-  const Offset* eligible = draws.eligible.data();
-  const Candidates* lists = draws.lists.data();
-  const Offset* first_row = draws.first_row;
-  const Offset* roots = destinations.roots.data();
-  launch(context, "offer_sources", draws.edge_bound, [=] KHOP_HOST_DEVICE(Offset edge) {
-    if (edge >= offsets[rows]) return;
-    const Offset i = list_of(offsets, rows, edge);
+  // Reads the source of an edge of the nodes `first` to `last - 1`, and offers it to the table.
+  KHOP_HOST_DEVICE void offer(Offset edge, Offset first, Offset last) const {
+    const Offset i = bisect(first, last - 1, [&](Offset at) { return offsets[at + 1] <= edge; });
     if (takes_tail(rule, lists[i], eligible[i])) {
       positions[edge] = lists[i].last - (offsets[i + 1] - edge);
     }
-    const Offset row = *first_row + i;
-    destination_rows[edge] = static_cast<NodeId>(row);
-    slots[edge] = table.offer(
-        node_key(rule.relation.indices[positions[edge]], roots != nullptr ? roots[row] : 0),
-        kReachedBy + static_cast<std::uint32_t>(edge));
+    destinations[edge] = static_cast<NodeId>(*first_row + i);
+    slots[edge] = table.offer(node_key(rule.relation.indices[positions[edge]], root(i)),
+                              kReachedBy + static_cast<std::uint32_t>(edge));
+  }
+
+  KHOP_DEVICE void operator()(const Warp& warp, Offset group) const {
+    const Offset first = group * rows_per_warp;
+    const Offset last = least(first + rows_per_warp, rows);
+    if (offsets[first] == offsets[last]) return;
+    unsigned hubs = warp.ballot([&](int lane) {
+      const Offset i = first + lane;
+      return i < last && has_edges(i) && is_hub(rule, lists[i], eligible[i]);
+    });
+    warp.each([&](int lane) {
+      if (first + lane < last && ((hubs >> lane) & 1U) == 0) (*this)(first + lane);
+    });
+    for (Offset i = first; hubs != 0; ++i, hubs >>= 1) {
+      if ((hubs & 1U) == 0) continue;
+      Hub{warp, rule, lists[i]}.pick(eligible[i], rng_of(i), positions + offsets[i], scratch_of(i));
+    }
+    if (!offers) return;
+    warp.share(offsets[first], offsets[last], [&](Offset edge) { offer(edge, first, last); });
+  }
+};
+
+// Returns the slot of each edge's source.
+Array<Offset> pick_and_offer(const Context& context, const NodeList& destinations,
+                             KeyTableView table, HopDraws& draws) {
+  const Offset rows = draws.row_bound;
+  const Offset fanout = draws.rule.fanout;
+  const auto scratch = context.allocate<Offset>(draws.edge_bound * scratch_per_pick(draws.rule));
+  auto slots = context.allocate<Offset>(draws.edge_bound);
+  draws.positions = context.allocate<Offset>(draws.edge_bound);
+  draws.destinations = context.allocate<NodeId>(draws.edge_bound);
+  Picks picks{Frontier(destinations, draws),
+              rows,
+              draws.offsets.view,
+              draws.positions.data(),
+              scratch.data(),
+              table,
+              slots.data(),
+              draws.destinations.data()};
+  if (uses_warps()) {
+    // An edge for every lane if the fan-out allows, and more where there are warps to spare.
+    const Offset wanted = std::max(fanout > 0 ? kWarpLanes / fanout : 1, rows / kWarpsToFillAGpu);
+    picks.rows_per_warp = std::clamp<Offset>(wanted, 1, kWarpLanes);
+    picks.offers = fanout > 0 && fanout <= kFusedFanout;
+    launch_warps(context, "pick", ceil_div(rows, picks.rows_per_warp), picks);
+  } else {
+    launch(context, "pick", rows, picks);
+  }
+  if (picks.offers) return slots;
+  launch(context, "offer_sources", draws.edge_bound, [=] KHOP_HOST_DEVICE(Offset edge) {
+    if (edge < picks.offsets[rows]) picks.offer(edge, 0, rows);
   });
-  return slot_memory;
+  return slots;
 }
 
 void relabel(const Context& context, const Array<Offset>& slot_memory, NodeList& sources,
              HopDraws& draws, Offset* new_size) {
   const Offset bound = draws.edge_bound;
-  const auto rank_memory = context.allocate<Offset>(bound + 1);
+  const Offset rows = draws.row_bound;
   draws.sources = context.allocate<NodeId>(bound);
   const KeyTableView table = sources.rows.view;
   const Offset* slots = slot_memory.data();
-  const Offset* total = draws.offsets.data() + draws.row_bound;
-  Offset* ranks = rank_memory.data();
-  launch(context, "mark_new_nodes", bound + 1, [=] KHOP_HOST_DEVICE(Offset edge) {
-    ranks[edge] = edge < *total && table.values[slots[edge]] == kReachedBy + edge ? 1 : 0;
-  });
-  exclusive_sum(context, rank_memory);
+  const PrefixView offsets = draws.offsets.view;
+  const Prefix new_nodes = scan_counts(
+      context, "mark_new_nodes", bound + 1, draws.finished, [=] KHOP_HOST_DEVICE(Offset edge) {
+        const bool is_first =
+            edge < offsets[rows] && table.values[slots[edge]] == kReachedBy + edge;
+        return Offset{is_first ? 1 : 0};
+      });
+  const PrefixView ranks = new_nodes.view;
 
   const Offset* old_size = std::exchange(sources.size, new_size);
   Offset* num_edges = draws.num_edges;
@@ -86,9 +183,9 @@ void relabel(const Context& context, const Array<Offset>& slot_memory, NodeList&
   launch(context, "relabel", bound + 1, [=] KHOP_HOST_DEVICE(Offset edge) {
     if (edge == bound) {
       *new_size = *old_size + ranks[bound];
-      *num_edges = *total;
+      *num_edges = offsets[rows];
     }
-    if (edge >= *total) return;
+    if (edge >= offsets[rows]) return;
     // The first edge replaces the value by the row meanwhile; either one gives the same row.
     const AtomicRef<std::uint32_t> stored(table.values[slots[edge]]);
     const std::uint32_t value = stored.load(kRelaxed);
@@ -104,14 +201,15 @@ void relabel(const Context& context, const Array<Offset>& slot_memory, NodeList&
 
 }  // namespace
 
-void reserve(const Context& context, NodeList& nodes, Offset bound, bool disjoint) {
-  require(bound <= kMaxNodes, "the sample could pass ", kMaxNodes,
+void reserve(const Context& context, NodeList& nodes, Offset capacity, bool disjoint) {
+  if (capacity <= nodes.capacity) return;
+  require(capacity <= kMaxNodes, "the sample could pass ", kMaxNodes,
           " nodes of one type; use fewer seeds or smaller fan-outs");
   const NodeList old = nodes;
-  nodes.ids = context.allocate<Offset>(bound);
-  if (disjoint) nodes.roots = context.allocate<Offset>(bound);
-  nodes.rows = KeyTable(context, bound);
-  nodes.bound = bound;
+  nodes.ids = context.allocate<Offset>(capacity);
+  if (disjoint) nodes.roots = context.allocate<Offset>(capacity);
+  nodes.rows = KeyTable(context, capacity);
+  nodes.capacity = capacity;
   const KeyTableView table = nodes.rows.view;
   const Offset* size = old.size;
   const Offset* old_ids = old.ids.data();
@@ -128,51 +226,28 @@ void reserve(const Context& context, NodeList& nodes, Offset bound, bool disjoin
 }
 
 void count_draws(const Context& context, const NodeList& destinations, HopDraws& draws) {
-  draws.offsets = context.allocate<Offset>(draws.row_bound + 1);
   draws.lists = context.allocate<Candidates>(draws.row_bound);
   draws.eligible = context.allocate<Offset>(draws.row_bound);
-  const DrawRule rule = draws.rule;
-  Offset* counts = draws.offsets.data();
-  Offset* eligible = draws.eligible.data();
-  Candidates* lists = draws.lists.data();
-  const Offset* first_row = draws.first_row;
-  const Offset* last_row = draws.last_row;
-  const Offset* ids = destinations.ids.data();
-  const Offset* roots = destinations.roots.data();
-  launch(context, "count_draws", draws.row_bound + 1, [=] KHOP_HOST_DEVICE(Offset i) {
-    const Offset row = *first_row + i;
-    counts[i] = 0;
-    if (row >= *last_row || rule.fanout == 0) return;
-    lists[i] = rule.candidates(ids[row], roots != nullptr ? roots[row] : 0);
-    eligible[i] = rule.count_eligible(lists[i]);
-    counts[i] = rule.count_drawn(eligible[i]);
-  });
-  exclusive_sum(context, draws.offsets);
+  const Frontier frontier(destinations, draws);
+  const bool by_warp = uses_warps() && draws.rule.checks_source_time();
+  if (by_warp) launch_warps(context, "count_eligible", draws.row_bound, CountByWarp{frontier});
+  draws.offsets = scan_counts(context, "count_draws", draws.row_bound + 1, draws.finished,
+                              CountDraws{frontier, by_warp});
 }
 
 void draw_edges(const Context& context, const NodeList& destinations, NodeList& sources,
                 HopDraws& draws, Offset* new_size) {
-  pick_positions(context, destinations, draws);
-  relabel(context, offer_sources(context, destinations, sources.rows.view, draws), sources, draws,
+  relabel(context, pick_and_offer(context, destinations, sources.rows.view, draws), sources, draws,
           new_size);
   draws.lists = {};
   draws.eligible = {};
 }
 
-void write_draws(const Context& context, const HopDraws& draws, Offset rows, Offset edges,
-                 Offset edges_before, EdgeOutput out, Offset* offsets) {
-  const RelationView relation = draws.rule.relation;
-  const Offset* hop_offsets = draws.offsets.data();
-  const Offset* positions = draws.positions.data();
-  const NodeId* sources = draws.sources.data();
-  const NodeId* destinations = draws.destinations.data();
-  launch(context, "write_draws", std::max(rows + 1, edges), [=] KHOP_HOST_DEVICE(Offset i) {
-    if (i <= rows) offsets[i] = edges_before + hop_offsets[i];
-    if (i >= edges) return;
-    out.sources[i] = sources[i];
-    out.destinations[i] = destinations[i];
-    out.ids[i] = relation.edge_id(positions[i]);
-  });
+void read_total(const Context& context, const HopDraws& draws) {
+  const PrefixView offsets = draws.offsets.view;
+  const Offset rows = draws.row_bound;
+  Offset* total = draws.num_edges;
+  launch(context, "read_total", 1, [=] KHOP_HOST_DEVICE(Offset) { *total = offsets[rows]; });
 }
 
 }  // namespace khop::cuda

@@ -2,6 +2,7 @@
 // allocates by; the sizes themselves stay on the GPU, and are passed as pointers.
 #pragma once
 
+#include "base/cuda/scan.h"
 #include "sample/cuda/key_table.h"
 #include "sample/eligible.h"
 
@@ -14,6 +15,7 @@ struct NodeList {
   KeyTable rows;        // from node_key to row
   Offset* size = nullptr;
   Offset bound = 0;
+  Offset capacity = -1;  // negative while there is no table
 };
 
 // One relation's draws in one hop, for the destination rows [*first_row, *last_row).
@@ -24,7 +26,8 @@ struct HopDraws {
   Offset row_bound = 0;
   Offset edge_bound = 0;
   Offset* num_edges = nullptr;
-  Array<Offset> offsets = {};  // row_bound + 1
+  Offset* finished = nullptr;  // for `scan_counts`
+  Prefix offsets = {};         // row_bound + 1
   Array<Candidates> lists = {};
   Array<Offset> eligible = {};
   Array<Offset> positions = {};
@@ -46,20 +49,42 @@ struct EdgeOutput {
   Offset* ids;
 };
 
-// Moves the nodes to arrays and a table with room for `bound` of them.
-void reserve(const Context& context, NodeList& nodes, Offset bound, bool disjoint);
+// Writes one hop of one relation to the result. `out` and `offsets` point at the hop's part of it,
+// which has `edges_before` edges before it.
+struct DrawsOutput {
+  Offset size;
+  Offset num_offsets;
+  Offset edges;
+  Offset edges_before;
+  PrefixView hop_offsets;
+  const Offset* positions;
+  const NodeId* sources;
+  const NodeId* destinations;
+  const Offset* edge_ids;
+  EdgeOutput out;
+  Offset* offsets;
+
+  KHOP_HOST_DEVICE void operator()(Offset i) const {
+    if (i < num_offsets) offsets[i] = edges_before + hop_offsets[i];
+    if (i >= edges) return;
+    out.sources[i] = sources[i];
+    out.destinations[i] = destinations[i];
+    out.ids[i] = edge_ids != nullptr ? edge_ids[positions[i]] : positions[i];
+  }
+};
+
+// Gives the nodes arrays and a table with room for `capacity` of them, unless they have that.
+void reserve(const Context& context, NodeList& nodes, Offset capacity, bool disjoint);
 
 // Fills in the lists and offsets.
 void count_draws(const Context& context, const NodeList& destinations, HopDraws& draws);
 
+// Writes the number of counted edges to `draws.num_edges`, ahead of `draw_edges`.
+void read_total(const Context& context, const HopDraws& draws);
+
 // Picks the edges and appends their new sources, whose new number it writes to `new_size`.
 void draw_edges(const Context& context, const NodeList& destinations, NodeList& sources,
                 HopDraws& draws, Offset* new_size);
-
-// `out` and `offsets` point at the hop's part of the result, which has `edges_before` edges before
-// it.
-void write_draws(const Context& context, const HopDraws& draws, Offset rows, Offset edges,
-                 Offset edges_before, EdgeOutput out, Offset* offsets);
 
 // Counts the edges and writes their number to `total`.
 InducedEdges count_induced(const Context& context, const DrawRule& rule,

@@ -126,10 +126,11 @@ def core_calls():
     yield Call(
         khop.LinkLoader, node_ids, data=DATA, pairs=Given(EDGES, PAIRS, "links?|target"), **own
     )
-    options |= dict.fromkeys(["shuffle", "drop_last", "distributed"], False)
+    options |= dict.fromkeys(["shuffle", "drop_last", "distributed", "mixed"], False)
     options |= {"data": DATA, "batch_size": 2, "device": DEVICE, "transform": lambda batch: batch}
     options |= {"fetch": Given(["x"], "no_items no_keys more_items"), "num_workers": 0}
-    yield Call(khop.NodeLoader, node_ids, **timed, **options)
+    yield Call(khop.NodeLoader, node_ids, pad=False, **timed, **options)
+    yield Call(khop.capture, step=lambda batch: None)
     yield Call(
         khop.LinkLoader,
         node_ids,

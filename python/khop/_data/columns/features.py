@@ -107,7 +107,7 @@ class Features:
                 return TieredTable(self).gather(on_gpu.contiguous())
         rows = as_selection(ids, "ids", len(self), "rows")
         C.check_row_ids(context(), "ids", rows, len(self))
-        return TieredTable(self).gather(rows.to(self.device))
+        return TieredTable(self).gather(devices.moved(rows, self.device))
 
     def hit_rates(self, reset: bool = False) -> dict[str, float]:
         """The share of reads that each tier served: "cache", "peers" and "host"."""
@@ -131,6 +131,7 @@ class TieredTable(EngineTable):
         self.tiers = features._tiers  # noqa: SLF001 (the one way into a Features)
 
     device = property(lambda self: self.tiers.device)
+    crosses_link = property(lambda self: self.device != CPU and "host" in self.tiers.tier_names)
 
     def native(self) -> C.Column:
         column = C.Column(self.tiers.built())

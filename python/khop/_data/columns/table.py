@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import torch
 
+from khop._base.devices import moved
 from khop._base.engine import CPU, C, context
 from khop._base.rows import FLOATS, from_engine_rows
 from khop._base.sharing import TensorMap
@@ -20,6 +21,7 @@ class Table(ABC):
     device = CPU
     given: object  # what `dataset.nodes` shows for it
     is_local = True  # false if only a loader's `fetch` can reach its rows
+    crosses_link = False  # whether a GPU reads some of its rows from host memory
 
     @abstractmethod
     def gather(self, ids: torch.Tensor) -> torch.Tensor:
@@ -71,8 +73,8 @@ class EngineTable(Table):
 
     def gather(self, ids: torch.Tensor) -> torch.Tensor:
         column = self.native()  # first, since it may settle which GPU the table is on
-        gathered = C.gather(context(self.device), column, ids.to(self.device))
-        return self.from_native(gathered).to(ids.device)
+        gathered = C.gather(context(self.device), column, moved(ids, self.device))
+        return moved(self.from_native(gathered), ids.device)
 
     def readable_on(self, device: torch.device) -> bool:
         return self.gathers_on(device) and self.dtype in FLOATS

@@ -6,8 +6,9 @@ and gathered, and batch i + 2 sampled; the one wait, for a batch's sizes, has us
 
 import dataclasses
 import functools
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import torch
 
@@ -15,12 +16,11 @@ from khop._base.engine import C, context
 from khop._data import EngineTable
 from khop._graph import structure_of
 from khop._loader.batch import Batch
-from khop._loader.recipe import Recipe, Schedule, Seconds
+from khop._loader.recipe import Recipe, Schedule, Seconds, seconds_of
 from khop._loader.sources.host import HostThreads
 from khop._loader.sources.placement import place
 from khop._loader.sources.source import BatchSource
-from khop._loader.timings import stage
-from khop._sampling import start_on_gpu
+from khop._loader.timings import add_seconds
 
 
 class GpuStream(BatchSource):
@@ -42,32 +42,9 @@ class GpuStream(BatchSource):
 
     def batches(self, schedule: Schedule, steps: range, seconds: Seconds) -> Iterator[Batch]:
         recipe = dataclasses.replace(self.recipe, data=self.data)
-        graph = structure_of(recipe.data.graph)
-        device = recipe.device
-        options = recipe.sampler.options
-        if options is None:
+        if recipe.sampler.options is None:
             return map(recipe.deliver, HostThreads(recipe).batches(schedule, steps, seconds))
-        epoch, fetches = recipe.plan.epoch(schedule.native()), recipe.fetches(device).items()
-        columns = [(place, t, t.native()) for place, t in fetches if isinstance(t, EngineTable)]
-
-        def start(step: int) -> Callable[[C.Context], Batch]:
-            with stage(seconds, "sample"):
-                planned = epoch.plan(step)
-                drawing = start_on_gpu(graph, device, options, planned.seeds)
-
-            def finish(output: C.Context) -> Batch:
-                with stage(seconds, "sample"):
-                    hops = drawing(output)
-                with stage(seconds, "gather"):
-                    rows = {
-                        p: t.from_native(C.gather(output, native, hops.ids(p.of_edges)[p.owner]))
-                        for p, t, native in columns
-                    }
-                return recipe.assemble(planned.to(output), hops, rows)
-
-            return finish
-
-        return prepare_ahead(device, steps, start)
+        return _prepared_ahead(recipe, schedule, steps, seconds)
 
 
 @functools.cache
@@ -76,27 +53,31 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device, priority=-1)
 
 
-def prepare_ahead(
-    device: torch.device,
-    steps: range,
-    start: Callable[[int], Callable[[C.Context], Batch]],
+def _prepared_ahead(
+    recipe: Recipe, schedule: Schedule, steps: range, seconds: Seconds
 ) -> Iterator[Batch]:
-    """`start` queues a step's sampling, and returns the function that completes the batch."""
-    side = _side_stream(device)
-    side.wait_stream(torch.cuda.current_stream(device))
-    started: deque[Callable[[C.Context], Batch]] = deque()
+    if not steps:
+        return
+    device, side = recipe.device, _side_stream(recipe.device)
+    tables = {p: t for p, t in recipe.fetches(device).items() if isinstance(t, EngineTable)}
+    native = recipe.native(recipe.plan.epoch(schedule.native()), tables)
+    graph = structure_of(recipe.data.graph).resident(device)
+    host_threads = max(torch.get_num_threads() - 1, 1) if recipe.mixed else 0
     ready: deque[tuple[Batch, list[torch.Tensor], torch.cuda.Event]] = deque()
-    upcoming = iter(steps)
+    unfinished = iter(steps)
 
-    def advance() -> None:
+    def finish_and_start_next(step: int) -> None:
+        memory: list[torch.Tensor] = []
         # Alone, the stream's scope would end by selecting the current GPU, and so start CUDA on it.
         with torch.cuda.device(device), torch.cuda.stream(side):
-            if started:
-                memory: list[torch.Tensor] = []
-                made = started.popleft()(context(device, memory))
-                ready.append((made, memory, side.record_event()))
-            if (step := next(upcoming, None)) is not None:
-                started.append(start(step))
+            made = pipeline.finish(context(device, memory))
+            ready.append((recipe.from_native(made, tables), memory, side.record_event()))
+            if step + 1 < steps.stop:
+                pipeline.start(step + 1)
+        spent = seconds_of(made)
+        if made.drawn_on_host:
+            spent["sample on the host"] = spent.pop("sample")
+        add_seconds(seconds, spent)
 
     def hand_over() -> Batch:
         made, memory, done = ready.popleft()
@@ -106,10 +87,14 @@ def prepare_ahead(
             tensor.record_stream(consumer)
         return made
 
+    side.wait_stream(torch.cuda.current_stream(device))
     try:
+        with torch.cuda.device(device), torch.cuda.stream(side):
+            pipeline = C.GpuPipeline(context(device), native, graph, host_threads)
+            pipeline.start(steps.start)
         for _ in steps:
-            while len(ready) < 2 and (started or not ready):
-                advance()
+            for step in itertools.islice(unfinished, 2 - len(ready)):
+                finish_and_start_next(step)
             yield hand_over()
     finally:
         side.synchronize()  # the graph and the tables may be freed next

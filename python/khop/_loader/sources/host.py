@@ -9,13 +9,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import torch
 
 from khop._base.engine import CPU, C
-from khop._data import EngineTable, Place
-from khop._graph import structure_of
+from khop._data import EngineTable
 from khop._loader.batch import Batch
-from khop._loader.recipe import Recipe, Schedule, Seconds
+from khop._loader.recipe import EngineTables, Recipe, Schedule, Seconds, seconds_of
 from khop._loader.sources.source import BatchSource
 from khop._loader.timings import add_seconds
-from khop._sampling import Hops
 
 
 class HostThreads(BatchSource):
@@ -29,7 +27,7 @@ class HostThreads(BatchSource):
             if process != os.getpid():  # a forked child has none of its parent's threads
                 process, rest = os.getpid(), range(step, steps.stop)
                 if options is not None and len(tables) == len(fetches):
-                    batches = _in_engine(recipe, options, tables, epoch, rest)
+                    batches = _in_engine(recipe, tables, epoch, rest)
                 else:
                     batches = _in_python(recipe, epoch, rest)
             batch, spent = next(batches)
@@ -38,22 +36,12 @@ class HostThreads(BatchSource):
 
 
 def _in_engine(
-    recipe: Recipe,
-    options: C.SampleOptions,
-    tables: dict[Place, EngineTable],
-    epoch: C.Epoch,
-    steps: range,
+    recipe: Recipe, tables: EngineTables, epoch: C.Epoch, steps: range
 ) -> Iterator[tuple[Batch, Seconds]]:
-    graph = structure_of(recipe.data.graph)
-    fetches = [C.Fetch(place.of_edges, place.owner, t.native()) for place, t in tables.items()]
-    native = C.BatchRecipe(graph.native, options, epoch, fetches)
-    pipeline = C.Pipeline(native, steps.start, torch.get_num_threads())
+    pipeline = C.Pipeline(recipe.native(epoch, tables), steps.start, torch.get_num_threads())
 
     def converted(made: C.Batch) -> tuple[Batch, Seconds]:
-        planned, columns = made.plan, zip(tables.items(), made.columns, strict=True)
-        rows = {place: table.from_native(found) for (place, table), found in columns}
-        batch = recipe.assemble(planned, Hops.of(graph, options, planned.seeds, made.sample), rows)
-        return batch, {"sample": made.sample_seconds, "gather": made.gather_seconds}
+        return recipe.from_native(made, tables), seconds_of(made)
 
     return (converted(pipeline.next()) for _ in steps)
 
