@@ -79,13 +79,15 @@ def test_batches_of_a_sampler_of_ones_own_are_uploaded_without_waiting():
     assert (counts.waits, counts.copies > 0) == (0, True)
 
 
-@pytest.mark.parametrize(("free", "ahead"), [(1 << 28, False), (40 << 20, True)])
-def test_training_fetches_ahead_only_the_rows_that_cross_pcie(free, ahead, tmp_path, capsys):
-    y = torch.arange(400) % 3
-    x = torch.rand(400, 16_000)
-    khop.Dataset(random_graph(400, 400), {"x": x, "y": y}).save(tmp_path / "data")
-    flags = "--device cuda --epochs 1 --hidden 2 --fanouts 1 --batch-size 40".split()
-    with emulated.memory_limit(free), emulated.counting() as counts:
+@pytest.mark.parametrize(("free", "ahead"), [(1 << 30, False), (1 << 20, True)])
+def test_training_fetches_ahead_only_rows_that_cross_pcie(
+    free, ahead, tmp_path, capsys, monkeypatch
+):
+    columns = {"x": torch.rand(400, 500), "y": torch.arange(400) % 3}
+    khop.Dataset(random_graph(400, 400), columns).save(tmp_path / "data")
+    flags = ["--device=cuda", "--epochs=1", "--hidden=2", "--fanouts=1"]
+    monkeypatch.setattr(khop._base.devices, "free_bytes", lambda _: free)
+    with emulated.counting() as counts:
         assert main(["train", str(tmp_path / "data"), "--out", str(tmp_path / "run"), *flags]) == 0
     assert ("x pinned in host memory" in capsys.readouterr().out) == ahead
     assert any(call.name == "gather" and call.stream for call in counts.calls) == ahead
@@ -95,14 +97,15 @@ def test_inference_keeps_its_layers_on_the_gpu_if_they_fit(monkeypatch):
     data, model = dataset(), khop.nn.GraphSAGE(12, 16, 3)
     expected = khop.infer(model, data)
     model.to(DEVICE)
-    found = {}
-    for name, free in (("roomy", 1 << 30), ("full", 0)):
+    downloads = []
+    for free in (1 << 30, 0):
         monkeypatch.setattr(khop._base.devices, "free_bytes", lambda _, free=free: free)
-        with emulated.counting() as found[name]:
+        with emulated.counting() as counts:
             torch.testing.assert_close(khop.infer(model, data), expected)
-    pieces = found["roomy"].kernels.count("pick")
-    # A piece sends its seeds and reads two sizes. Of rows, only the last layer's come back.
-    assert found["roomy"].copies <= 3 * pieces + pieces // 3 + 5 < found["full"].copies
+        pieces = counts.kernels.count("pick")  # each reads two sizes
+        downloads.append([c.name for c in counts.of("copy")].count("device to host") - 2 * pieces)
+    assert downloads[0] == pieces // 3  # the last layer's rows
+    assert downloads[1] >= 2 * pieces  # every layer's, and the ids of the rows to stage
 
 
 @pytest.mark.parametrize(

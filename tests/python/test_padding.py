@@ -69,11 +69,13 @@ def test_a_batch_far_above_the_typical_one_still_fits():
     assert len(other.n_id) < 50
 
 
-@pytest.mark.parametrize("options", [{"num_workers": 1}, {"disjoint": True}])
-def test_padded_batches_are_the_same_from_every_source(device, options):
+@pytest.mark.parametrize(
+    "options", [{"num_workers": 1}, pytest.param({"device": "cuda", "disjoint": True}, marks=GPU)]
+)
+def test_padded_batches_are_the_same_from_every_source(options):
     data = dataset()
     expected = loader_of(data, 40, pad=True, disjoint="disjoint" in options)
-    found = loader_of(data, 40, pad=True, device=device, **options)
+    found = loader_of(data, 40, pad=True, **options)
     for batch, other in zip(found, pickle.loads(pickle.dumps(expected)), strict=True):
         assert fields(batch) == fields(other)
         assert batch.seed_mask.tolist() == other.seed_mask.tolist()
