@@ -8,7 +8,6 @@ import torch
 import khop
 from conftest import GPU, HAS_GPU
 from khop._base import devices, engine
-from khop._data import as_table
 from khop._data.columns import shards
 from khop._loader.sources.placement import divide
 from khop.cli import main

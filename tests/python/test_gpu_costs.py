@@ -2,10 +2,10 @@
 
 import itertools
 
-import emulated
 import pytest
 import torch
 
+import emulated
 import khop
 from conftest import EMULATED
 from khop._base.engine import C
