@@ -21,17 +21,19 @@ std::vector<std::uintptr_t> addresses(T*... pointers) {
   return {reinterpret_cast<std::uintptr_t>(pointers)...};
 }
 
-// Steps through the items by a stride that is coprime to their number, and so needs no memory.
+// Steps through groups of items by a stride that is coprime to their number, and so needs no
+// memory. Only a large launch has groups of more than one, which spares the CPU's caches.
 void run_shuffled(Offset size, const std::function<void(Offset)>& body) {
   static std::atomic<std::uint64_t> runs = 0;
   const std::uint64_t bits = ++runs * 0x9e3779b97f4a7c15;
-  auto stride = static_cast<Offset>((bits >> 16) % size);
-  while (std::gcd(stride, size) != 1) ++stride;
-  auto item = static_cast<Offset>((bits >> 40) % size);
-  for (Offset left = size; left > 0; --left) {
-    body(item);
-    item += stride;
-    if (item >= size) item -= size;
+  const Offset width = std::clamp<Offset>(size / 1024, 1, 1024);
+  const Offset groups = ceil_div(size, width);
+  auto stride = static_cast<Offset>((bits >> 16) % groups);
+  while (std::gcd(stride, groups) != 1) ++stride;
+  auto group = static_cast<Offset>((bits >> 40) % groups);
+  for (Offset left = groups; left > 0; --left) {
+    for (Offset item = std::min(size, (group + 1) * width); item > group * width;) body(--item);
+    group = (group + stride) % groups;
   }
 }
 
