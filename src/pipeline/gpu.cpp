@@ -17,12 +17,13 @@ struct GpuPipeline::State {
 
   void start_here(Offset step) {
     plan = recipe.epoch->plan(step);
+    const Seeds seeds = plan.seeds;
     if (recipe.padding) recipe.padding->apply(plan);
     PendingSample::Cargo cargo;
     for (const auto* array : plan.delivered()) cargo.push_back(*array);
     scratch.reuse();
-    pending = std::make_unique<PendingSample>(scratch.context(), graph, recipe.options, plan.seeds,
-                                              cargo);
+    pending =
+        std::make_unique<PendingSample>(scratch.context(), graph, recipe.options, seeds, cargo);
   }
 
   Batch finish_here(const Context& output) {

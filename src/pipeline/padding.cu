@@ -75,7 +75,8 @@ struct PadSample {
     const int hop = rows.part_of(i);
     const Offset row = rows.origin(hop, i);
     to.nodes[i] = from.nodes[row < 0 ? 0 : row];
-    if (to.roots != nullptr) to.roots[i] = from.roots[row < 0 ? 0 : row];
+    if (to.roots != nullptr)
+      to.roots[i] = row >= 0 ? from.roots[row] : cuda::least(i, rows.padded[1] - 1);
     if (hop == hops) {
       if (i == rows.padded[hop]) to.offsets[i] = edges.padded[hop];
     } else if (row >= 0) {
@@ -114,7 +115,7 @@ Sample shape_for(const Padding& padding, const Sample& sample) {
       return static_cast<Offset>(std::ceil(scale * static_cast<double>(typical + kLeastRoom)));
     };
     Sample shape{std::vector<SampledNodes>(1), std::vector<SampledEdges>(1)};
-    shape.nodes[0].per_hop = {padding.batch_size + 1};
+    shape.nodes[0].per_hop = {padding.seed_rows()};
     bool holds = true;
     for (std::size_t hop = 0; hop < padding.edges.size(); ++hop) {
       const Offset nodes = shape.nodes[0].per_hop.emplace_back(room(padding.nodes[hop]));
@@ -129,10 +130,15 @@ Sample shape_for(const Padding& padding, const Sample& sample) {
 
 void Padding::apply(BatchPlan& plan) const {
   require(plan.input_ids.size() == 1 && plan.links.empty(), "only seeds of one type are padded");
-  std::vector<Offset> ids;
-  if (!plan.padding) ids.assign(plan.input_ids[0].begin(), plan.input_ids[0].end());
-  ids.resize(batch_size + 1, -1);
-  plan.input_ids[0] = Array<Offset>(std::move(ids));
+  const auto filled = [&](const Array<Offset>& values, Offset filler) {
+    std::vector<Offset> longer(values.begin(), values.end());
+    longer.resize(seed_rows(), filler);
+    return Array<Offset>(std::move(longer));
+  };
+  plan.input_ids[0] = filled(plan.padding ? Array<Offset>() : plan.input_ids[0], -1);
+  for (Array<Offset>* values : {&plan.seeds.ids[0], &plan.seeds.times}) {
+    if (!values->empty()) *values = filled(*values, (*values)[0]);
+  }
 }
 
 Sample Padding::apply(const Context& context, const Sample& sample) const {

@@ -70,6 +70,25 @@ def test_a_training_step_never_waits_and_multiplies_aligned_matrices():
     assert {32, 40} <= widths  # for rows of 12 and 16
 
 
+def test_a_staged_gather_has_two_buffers_in_flight_and_no_more():
+    table, ids = khop.Features(torch.ones(1, 1 << 20), DEVICE, host="staged"), [0] * 32
+    table[[0]]
+    with emulated.counting() as counts:
+        table[ids]
+    events = [call.kind for call in counts.of("wait", "kernel") if call.name != "count_hits"]
+    assert events == [
+        "wait",
+        "kernel",
+        "kernel",
+        "wait",
+        "kernel",
+        "wait",
+        "kernel",
+        "wait",
+        "wait",
+    ]
+
+
 def test_batches_of_a_sampler_of_ones_own_are_uploaded_without_waiting():
     def draw(graph, seeds, random_seed):
         return khop.sample(graph, seeds, [3], random_seed=random_seed)

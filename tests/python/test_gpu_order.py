@@ -56,15 +56,40 @@ def test_a_table_can_be_read_on_another_stream_than_the_one_that_built_it():
     as_table(table, "x").native()
     with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
         assert table[range(100)].eq(1).all()
-        assert table.hit_rates() == {"cache": 0.5, "peers": 0.0, "host": 0.5}
+    torch.cuda.synchronize()
+    assert table.hit_rates() == {"cache": 0.5, "peers": 0.0, "host": 0.5}
 
 
 def test_a_staged_gather_does_not_refill_a_buffer_that_is_still_being_read():
     x = torch.arange(4.0).unsqueeze(1).repeat(1, 1 << 20)  # 8 rows to a buffer
     table, ids = khop.Features(x, DEVICE, host="staged"), torch.arange(30) // 8
     rows = table[ids]
-    again = table[ids.flip(0)]
-    assert rows[:, -1].tolist() == ids.tolist() == again[:, -1].flip(0).tolist()
+    with torch.cuda.stream(torch.cuda.Stream(DEVICE)):
+        again = table[ids.flip(0)][:, -1].flip(0).tolist()
+    assert rows[:, -1].tolist() == ids.tolist() == again
+
+
+def test_a_captured_step_sees_what_was_queued_before_each_call():
+    scale = torch.zeros((), device=DEVICE)
+    step = khop.capture(lambda batch: batch.x.mean() * scale)
+    for number, batch in enumerate(loader_of(torch.ones(300, 4), batch_size=60, pad=True), 1):
+        stall()
+        scale.fill_(number)
+        assert step(batch) == number
+
+
+def test_a_step_that_is_warming_up_does_not_overtake_its_caller():
+    scale, batch = (
+        torch.zeros((), device=DEVICE),
+        next(iter(loader_of(torch.ones(300, 1), pad=True))),
+    )
+    seen = []
+    step = khop.capture(lambda _: seen.append(float(scale)))
+    torch.cuda.synchronize()
+    stall()
+    scale.fill_(5)
+    step(batch)
+    assert seen == [5]
 
 
 def test_uploads_that_are_still_queued_keep_their_own_bytes():

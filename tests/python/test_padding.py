@@ -42,7 +42,7 @@ def test_padding_changes_no_output_and_no_gradient(device, name):
     data, model = dataset(loops=True), MODELS[name]().to(device).eval()
     loaders = (loader_of(data, 35, device=device, pad=pad) for pad in (False, True))
     for plain, padded in zip(*loaders, strict=True):
-        assert padded.batch_size == 17
+        assert padded.batch_size == 18
         assert torch.equal(padded.input_id[padded.seed_mask], plain.input_id)
         torch.testing.assert_close(model(padded)[padded.seed_mask], model(plain))
         torch.testing.assert_close(
@@ -135,6 +135,52 @@ def test_a_step_that_needs_the_host_is_refused_by_name(gpu):
     run = khop.capture(model)
     with pytest.raises(RuntimeError, match="cannot be captured.*self-loops"):
         list(map(run, loader_of(dataset(loops=True), device=gpu, pad=True)))
+
+
+def test_padding_belongs_to_no_true_seed_and_makes_no_hub(device):
+    graph = random_graph(2000, 40_000, time=torch.zeros(40_000, dtype=torch.int64))
+    options = {"seed_time": [1] * 256, "batch_size": 256, "device": device}
+    (plain,), (padded,) = (loader_of(graph, 256, pad=pad, **options) for pad in (False, True))
+    assert torch.equal(padded.batch.bincount()[:256], plain.batch.bincount())
+    assert padded.blocks[0].in_degrees().max() <= 8
+    assert torch.equal(*(b.blocks[0].eligible_degrees()[:256] for b in (plain, padded)))
+
+
+def test_results_in_any_container_outlive_the_next_replay(device):
+    batches = list(loader_of(dataset(), device=device, pad=True))
+    found = list(map(khop.capture(lambda batch: batch.x[:3].max(1)), batches))
+    torch.testing.assert_close([f.values for f in found], [b.x[:3].amax(1) for b in batches])
+    with pytest.raises(TypeError, match="tensors or None, not 18"):
+        khop.capture(lambda batch: batch.batch_size)(batches[0])
+
+
+def test_gradients_without_an_optimisers_step_are_refused():
+    model = MODELS["sage"]()
+    step = khop.capture(lambda batch: loss_of(model, batch).backward())
+    with pytest.raises(ValueError, match="must also call optimizer.step"):
+        step(next(iter(loader_of(dataset(), pad=True))))
+
+
+@pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])
+@pytest.mark.parametrize(("name", "value"), [("w", 0.5), ("y", torch.ones(1)), ("blocks", [])])
+def test_what_a_replay_could_not_refill_is_refused(gpu, name, value):
+    batch = next(iter(loader_of(dataset(), device=gpu, pad=True)))
+    setattr(batch, name, value)
+    with pytest.raises(ValueError, match=f"cannot refill the batch's '{name}'"):
+        khop.capture(lambda _: None)(batch)
+
+
+@pytest.mark.parametrize("gpu", [pytest.param("cuda:0", marks=GPU)])
+def test_a_replay_under_autocast_reads_the_weights_of_the_moment(gpu):
+    layer, batch = (
+        torch.nn.Linear(6, 1).to(gpu),
+        next(iter(loader_of(dataset(), device=gpu, pad=True))),
+    )
+    step = khop.capture(lambda batch: layer(batch.x))
+    with torch.autocast("cuda", torch.bfloat16), torch.no_grad():
+        assert all(step(batch).any() for _ in range(3))
+        layer.weight.zero_(), layer.bias.zero_()
+        assert not step(batch).any()
 
 
 def test_a_batch_that_is_not_padded_is_refused():

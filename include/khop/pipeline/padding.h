@@ -2,7 +2,7 @@
 //
 // The seeds and each hop's new nodes are followed by at least one padding row, a copy of the first
 // seed. Each hop's edges are followed by padding edges with the id 0, which join only padding rows.
-// So no message reaches a true row from the padding.
+// So no message reaches a true row from the padding. Its roots are padding seeds too.
 #pragma once
 
 #include "khop/pipeline/epoch.h"
@@ -20,7 +20,11 @@ struct Padding {
   std::vector<Offset> nodes;
   std::vector<Offset> edges;
 
-  // The input id of a padding row is -1, and so is that of every row of a repeated batch.
+  // Enough extra seeds that the first hop's padding edges make no hubs of them.
+  Offset seed_rows() const { return batch_size + batch_size / 16 + 1; }
+
+  // For a plan whose seeds have been used. The input id of a padding row is -1, and so is that of
+  // every row of a repeated batch.
   void apply(BatchPlan& plan) const;
   // On the host or on a GPU, wherever the context and the sample are.
   Sample apply(const Context& context, const Sample& sample) const;

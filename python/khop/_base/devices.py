@@ -75,6 +75,8 @@ def moved(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     uploads = tensor.is_cpu and device.type == "cuda" and tensor.layout == torch.strided
     if not uploads or torch.compiler.is_compiling():
         return tensor.to(device)
+    if torch.cuda.is_current_stream_capturing():
+        raise C.CudaError("this step cannot be captured, because it uploads from the host")
     # A copy even of page-locked memory, since its owner may change it while the upload is queued.
     locked = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
     return locked.to(device, non_blocking=True)

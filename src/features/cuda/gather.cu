@@ -115,7 +115,7 @@ void gather_staged(const Context& context, const Table& table, const Array<Offse
   const auto host_ids = buffers[0].download(ids);
   buffers[0].wait();
   const Offset bytes = table.rows.row_bytes();
-  const Offset step = ceil_div(kStagingBytes, bytes);
+  const Offset step = std::max<Offset>(kStagingBytes / bytes, 1);
   for (Offset first = 0; first < ids.size(); first += step) {
     InFlight& buffer = buffers[first / step % 2];
     if (first >= 2 * step) buffer.wait();

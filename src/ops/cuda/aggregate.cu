@@ -16,6 +16,11 @@ struct WeightedSum {
     A factor;
   };
   using Slice = RowAndLane;  // a head, and a column within it
+  struct Term {
+    Pack<T, Count> values;
+    A factor;
+    A weight;
+  };
 
   AdjacencyView adjacency;
   TableView x;
@@ -40,16 +45,18 @@ struct WeightedSum {
     return {index * Count, heads.width};
   }
 
-  KHOP_HOST_DEVICE void add_head(State& sums, const Edge& edge, Offset head, Offset column) const {
-    const auto values = load(
-        reinterpret_cast<const Pack<T, Count>*>(edge.row + heads.source_column(head) + column));
-    const A weight = edge.weights != nullptr ? edge.factor * edge.weights[head] : edge.factor;
-    for (int k = 0; k < Count; ++k) sums.at[k] += weight * static_cast<A>(values.at[k]);
+  KHOP_HOST_DEVICE int terms() const { return heads.summed ? static_cast<int>(heads.count) : 1; }
+
+  KHOP_HOST_DEVICE Term read(const Edge& edge, const Slice& slice, int term) const {
+    const Offset head = slice.row + term;
+    const T* values = edge.row + heads.source_column(head) + slice.lane;
+    return {load(reinterpret_cast<const Pack<T, Count>*>(values)), edge.factor,
+            edge.weights != nullptr ? edge.weights[head] : 1};
   }
 
-  KHOP_HOST_DEVICE void add(State& sums, const Edge& edge, const Slice& slice) const {
-    if (!heads.summed) return add_head(sums, edge, slice.row, slice.lane);
-    for (Offset head = 0; head < heads.count; ++head) add_head(sums, edge, head, slice.lane);
+  KHOP_HOST_DEVICE void add(State& sums, const Term& term) const {
+    const A weight = term.factor * term.weight;
+    for (int k = 0; k < Count; ++k) sums.at[k] += weight * static_cast<A>(term.values.at[k]);
   }
 
   KHOP_HOST_DEVICE void merge(State& sums, const State& more) const {

@@ -18,6 +18,11 @@ struct Best {
     Offset position;
   };
   using Slice = RowAndLane;  // a head, and a column within it
+  struct Term {
+    Pack<T, Count> values;
+    A other;
+    Offset end;
+  };
 
   AdjacencyView adjacency;
   TableView x;
@@ -44,14 +49,20 @@ struct Best {
     best.ends.at[k] = end;
   }
 
-  KHOP_HOST_DEVICE void add(State& best, const Edge& edge, const Slice& slice) const {
-    const auto values = load(reinterpret_cast<const Pack<T, Count>*>(
-        edge.row + heads.source_column(slice.row) + slice.lane));
-    const A other = edge_values ? edge_values[adjacency.edge_id(edge.position)][slice.row] : 0;
+  KHOP_HOST_DEVICE int terms() const { return 1; }
+
+  KHOP_HOST_DEVICE Term read(const Edge& edge, const Slice& slice, int) const {
+    const T* values = edge.row + heads.source_column(slice.row) + slice.lane;
+    return {load(reinterpret_cast<const Pack<T, Count>*>(values)),
+            edge_values ? edge_values[adjacency.edge_id(edge.position)][slice.row] : 0,
+            edge.position + 1};
+  }
+
+  KHOP_HOST_DEVICE void add(State& best, const Term& term) const {
     KHOP_UNROLL
     for (int k = 0; k < Count; ++k) {
-      const A value = static_cast<A>(values.at[k]);
-      offer(best, k, edge_values ? apply(op, value, other) : value, edge.position + 1);
+      const A value = static_cast<A>(term.values.at[k]);
+      offer(best, k, edge_values ? apply(op, value, term.other) : value, term.end);
     }
   }
 

@@ -18,12 +18,15 @@
 
 namespace khop::cuda {
 
-inline constexpr Offset kTileEdges = 512;
+inline constexpr Offset kTileEdges = 256;
+inline constexpr int kEdgesInFlight = 4;  // a lane reads these many before it adds the first
 
-// A Reducer has the types State, whose {} stands for no edges, Edge and Slice, and these members:
+// A Reducer has the types State, whose {} stands for no edges, Edge, Slice and Term, and:
 //   Edge edge_at(position)         what all slices need to know of an edge
 //   Slice slice_of(row, index)     what all edges need to know of a slice
-//   void add(State&, const Edge&, const Slice&)
+//   int terms()                    how many terms an edge gives a slice
+//   Term read(const Edge&, const Slice&, int term)
+//   void add(State&, const Term&)
 //   void merge(State&, const State&), in which the edges may come in any order
 //   void finish(const State&, row, index)
 template <class Reducer>
@@ -78,7 +81,12 @@ struct ListReduction {
     if (run.row < 0) return;
     const auto slice = reducer.slice_of(run.row, at.lane);
     State state{};
-    for (int k = 0; k < run.length; ++k) reducer.add(state, reducer.edge_at(run.first + k), slice);
+    for (int k = 0; k < run.length; ++k) {
+      const Edge edge = reducer.edge_at(run.first + k);
+      for (int term = 0; term < reducer.terms(); ++term) {
+        reducer.add(state, reducer.read(edge, slice, term));
+      }
+    }
     conclude(state, at.row, run, at.lane);
   }
 
@@ -107,12 +115,27 @@ struct ListReduction {
         const int k = done + (lane & (team - 1));
         return k < run[lane].length ? reducer.edge_at(run[lane].first + k) : Edge{};
       });
-      for (int k = 0; k < team && done + k < longest; k += turns) {
-        const auto edge =
-            warp.shuffle(found, [&](int lane) { return (lane & -team) + k + turn[lane]; });
+      for (int k = 0; k < team && done + k < longest; k += kEdgesInFlight * turns) {
+        Lanes<Edge> edges[kEdgesInFlight];  // NOLINT(modernize-avoid-c-arrays)
+        KHOP_UNROLL
+        for (int e = 0; e < kEdgesInFlight; ++e) {
+          edges[e] = warp.shuffle(found, [&](int lane) {
+            return (lane & -team) + ((k + e * turns + turn[lane]) & (team - 1));
+          });
+        }
         warp.each([&](int lane) {
-          if (done + k + turn[lane] < run[lane].length && at[lane].lane < slices) {
-            reducer.add(state[lane], edge[lane], slice[lane]);
+          if (at[lane].lane >= slices) return;
+          const int left = static_cast<int>(least(team, run[lane].length - done)) - k - turn[lane];
+          for (int term = 0; term < reducer.terms(); ++term) {
+            typename Reducer::Term read[kEdgesInFlight] = {};  // NOLINT(modernize-avoid-c-arrays)
+            KHOP_UNROLL
+            for (int e = 0; e < kEdgesInFlight; ++e) {
+              if (e * turns < left) read[e] = reducer.read(edges[e][lane], slice[lane], term);
+            }
+            KHOP_UNROLL
+            for (int e = 0; e < kEdgesInFlight; ++e) {
+              if (e * turns < left) reducer.add(state[lane], read[e]);
+            }
           }
         });
       }

@@ -16,19 +16,22 @@ struct ByHead {
   };
   KHOP_HOST_DEVICE Edge edge_at(Offset at) const { return at; }
   KHOP_HOST_DEVICE Slice slice_of(Offset row, Offset head) const { return {row, head}; }
+  KHOP_HOST_DEVICE int terms() const { return 1; }
 };
 
 template <class A>
 struct Forward : ByHead {
   using State = SoftmaxSum<A>;
+  using Term = A;
   ScoreView<A> scores;
   Offset heads;
   MatrixView<A> out;
   State* sums = nullptr;
 
-  KHOP_HOST_DEVICE void add(State& sum, Offset at, const Slice& slice) const {
-    sum.merge({scores.score(slice.row, at, slice.head), 1});
+  KHOP_HOST_DEVICE Term read(Offset at, const Slice& slice, int) const {
+    return scores.score(slice.row, at, slice.head);
   }
+  KHOP_HOST_DEVICE void add(State& sum, A score) const { sum.merge({score, 1}); }
   KHOP_HOST_DEVICE void merge(State& sum, const State& more) const { sum.merge(more); }
   KHOP_HOST_DEVICE void finish(const State& sum, Offset row, Offset head) const {
     sums[row * heads + head] = sum;
@@ -43,6 +46,7 @@ struct Forward : ByHead {
 template <class A>
 struct Backward : ByHead {
   using State = A;
+  using Term = A;
   ScoreView<A> scores;
   Offset heads;
   MatrixView<const A> softmax;
@@ -50,10 +54,11 @@ struct Backward : ByHead {
   MatrixView<A> out;
   State* sums = nullptr;
 
-  KHOP_HOST_DEVICE void add(State& sum, Offset at, const Slice& slice) const {
+  KHOP_HOST_DEVICE Term read(Offset at, const Slice& slice, int) const {
     const Offset edge = scores.adjacency.edge_id(at);
-    sum += softmax[edge][slice.head] * gradient[edge][slice.head];
+    return softmax[edge][slice.head] * gradient[edge][slice.head];
   }
+  KHOP_HOST_DEVICE void add(State& sum, A term) const { sum += term; }
   KHOP_HOST_DEVICE void merge(State& sum, const State& more) const { sum += more; }
   KHOP_HOST_DEVICE void finish(const State& sum, Offset row, Offset head) const {
     sums[row * heads + head] = sum;

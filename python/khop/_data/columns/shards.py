@@ -70,8 +70,7 @@ def _shared_shard(gpu: int, rows: torch.Tensor, ids: torch.Tensor) -> C.SharedMe
     memory = C.SharedMemory.allocate(context(device), len(ids) * rows.shape[1] * rows.itemsize)
     if len(ids):
         _fill(memory.tensor().view(rows.dtype).view(len(ids), -1), rows, ids)
-    torch.cuda.synchronize(device)
-    return memory
+    return memory  # whole for every GPU and process, since `_fill`'s copies block
 
 
 @dataclass(frozen=True)
