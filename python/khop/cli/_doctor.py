@@ -7,6 +7,7 @@ import tempfile
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from typing import cast
 
 import torch
 import typer
@@ -102,13 +103,14 @@ def _results(device: str) -> dict[str, torch.Tensor]:
     whole = khop.Graph.from_edges(
         edges, _NODES, weight=(times % 7).float(), time=times, node_time=times[:_NODES]
     )
-    graph, seeds, found = whole.to(device), torch.arange(50), {}
-    for name, options in {
-        "uniform": {},
-        "weighted": {"weighted": True, "exclude": torch.arange(0, 600, 2)},
-        "timed": {"seed_time": torch.full_like(seeds, 80)},
-    }.items():
-        found[f"{name} sample"] = khop.sample(graph, seeds, [9, 3], random_seed=0, **options).e_id
+    graph, seeds = whole.to(device), torch.arange(50)
+    draw = partial(khop.sample, graph, seeds, [9, 3], random_seed=0)
+    samples = {
+        "uniform": draw(),
+        "weighted": draw(weighted=True, exclude=torch.arange(0, 600, 2)),
+        "timed": draw(seed_time=torch.full_like(seeds, 80)),
+    }
+    found = {f"{name} sample": cast(torch.Tensor, drawn.e_id) for name, drawn in samples.items()}
     for width in (3, 64):
         rows = torch.randn(_NODES, width, generator=generator)
         x = rows.to(device)
