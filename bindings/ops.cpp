@@ -2,6 +2,7 @@
 
 #include "common.h"
 #include "khop/ops/dense.h"
+#include "khop/ops/dropout.h"
 
 namespace khop::bindings {
 
@@ -30,10 +31,27 @@ void bind_ops(nb::module_& m) {
           },
           "table"_a, "ids"_a.none());
 
+  nb::class_<PlacedRelation>(m, "PlacedRelation")
+      .def(nb::init<Adjacency, Offset, Offset>(), "edges"_a, "first_source"_a,
+           "first_destination"_a);
+  nb::class_<JoinedRelations>(m, "JoinedRelations")
+      .def_ro("lists", &JoinedRelations::lists)
+      .def_ro("destinations", &JoinedRelations::destinations)
+      .def_ro("counts", &JoinedRelations::counts);
+  m.def("join_relations", &join_relations, "context"_a, "relations"_a, "num_sources"_a,
+        ReleaseGil());
+
   m.def("prefers_own_products", &prefers_own_products);
   m.def("multiply", &multiply, "context"_a, "a"_a, "b"_a, "relu"_a, "out"_a, ReleaseGil());
   m.def("multiply_transposed", &multiply_transposed, "context"_a, "a"_a, "b"_a, "out"_a,
         ReleaseGil());
+  m.def(
+      "dropout",
+      [](const Context& context, const Matrix& x, const Factors& gate, double chance,
+         std::uint64_t random_seed, const Matrix& out) {
+        dropout(context, x, gate.value_or(Matrix()), {chance, random_seed}, out);
+      },
+      "context"_a, "x"_a, "gate"_a.none(), "chance"_a, "random_seed"_a, "out"_a, ReleaseGil());
   m.def("transpose", &transpose, "context"_a, "adjacency"_a, ReleaseGil());
   m.def("edge_ends", &edge_ends, "context"_a, "adjacency"_a, ReleaseGil());
   m.def(

@@ -9,6 +9,8 @@ Adjacency transpose(const Context& context, const Adjacency& adjacency);
 void edge_ends(const Context& context, const Adjacency& adjacency, Offset* out);
 Adjacency with_self_loops(const Context& context, const Adjacency& adjacency,
                           const LoopTest& loops);
+JoinedRelations join_relations(const Context& context,
+                               const std::vector<PlacedRelation>& relations);
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out);
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,
@@ -30,6 +32,8 @@ Adjacency transpose(const Context& context, const Adjacency& adjacency);
 void edge_ends(const Context& context, const Adjacency& adjacency, Offset* out);
 Adjacency with_self_loops(const Context& context, const Adjacency& adjacency,
                           const LoopTest& loops);
+JoinedRelations join_relations(const Context& context,
+                               const std::vector<PlacedRelation>& relations);
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out);
 void edge_dot(const Context& context, const Adjacency& adjacency, const SourceRows& x,

@@ -99,6 +99,21 @@ Adjacency with_self_loops(const Context& context, const Adjacency& adjacency,
       context, adjacency, {has_loops, nodes.data()});
 }
 
+JoinedRelations join_relations(const Context& context, const std::vector<PlacedRelation>& relations,
+                               Offset num_sources) {
+  require(num_sources <= kMaxNodes, "join_relations: there are over ", kMaxNodes, " sources");
+  for (const auto& [edges, first_source, first_destination] : relations) {
+    const Checker checker("join_relations", context, edges);
+    require(first_source >= 0 && first_source + edges.num_sources <= num_sources &&
+                first_destination >= 0 && first_destination + edges.num_destinations() <= kMaxNodes,
+            "join_relations: a relation's nodes lie outside the shared numbering");
+  }
+  auto joined =
+      (context.device.is_cuda() ? cuda::join_relations : cpu::join_relations)(context, relations);
+  joined.lists.num_sources = num_sources;
+  return joined;
+}
+
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out) {
   const Checker checker("aggregate", context, adjacency);

@@ -41,6 +41,17 @@ def test_inference_equals_the_whole_graphs_forward_pass(device, make, memory, tm
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("make", MODELS[:2] + MODELS[3:4])
+@pytest.mark.parametrize("widths", [(6, 16, 3), (16, 6, 9)])
+def test_layers_that_fit_the_budget_take_the_whole_graph_at_once(make, widths, monkeypatch):
+    monkeypatch.setattr("khop.nn._sage._ROWS_AT_ONCE", 70)
+    graph, x, model = random_graph(300, 700), torch.randn(300, widths[0]), make(*widths, 3).eval()
+    expected, before = model(graph, x).detach(), x.clone()
+    monkeypatch.setattr("khop._inference.run.sample", None)
+    torch.testing.assert_close(khop.infer(model, khop.Dataset(graph, {"x": x})), expected)
+    assert torch.equal(x, before)
+
+
 def test_tables_beyond_the_budget_are_mapped_from_the_spill_folder(tmp_path):
     data = khop.Dataset(random_graph(), {"x": torch.randn(300, 6)})
     out = khop.infer(nn.GCN(6, 8, 64, 1), data, memory="100kB", spill=tmp_path)

@@ -44,6 +44,25 @@ Array<Offset> edge_ends(const Context& context, const Adjacency& adjacency);
 Adjacency with_self_loops(const Context& context, const Adjacency& adjacency,
                           const Array<Offset>& nodes, bool has_loops);
 
+// One of several relations whose node types share one numbering, in which its own types start here.
+struct PlacedRelation {
+  Adjacency edges;
+  Offset first_source = 0;
+  Offset first_destination = 0;
+};
+
+// Many relations as one adjacency. It has a row for each list that is not empty, relation after
+// relation, so work on it follows the edges and not the relations times the destinations.
+struct JoinedRelations {
+  Adjacency lists;
+  Array<NodeId> destinations;  // [list]
+  std::vector<Offset> counts;  // [relation]: of its lists
+};
+
+// Edge ids are left behind. On a GPU this waits for the counts.
+JoinedRelations join_relations(const Context& context, const std::vector<PlacedRelation>& relations,
+                               Offset num_sources);
+
 struct Aggregation {
   Matrix edge_weights = {};  // [edge, head]; empty for one head of ones
   Matrix source_scale = {};  // [source, 1]; empty for ones

@@ -2,6 +2,8 @@
 
 Each layer runs over pieces of the nodes with all their neighbours, reading the previous layer's
 table in place. The work follows the edges, not the product of the layers' fan-outs.
+On the CPU, a layer that fits the budget takes the whole graph at once instead, which needs no
+sampling, visits communities together, and projects each row only once.
 On a GPU, the graph, the input and the tables between layers each stay there if they fit.
 """
 
@@ -11,18 +13,18 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from rich.progress import Progress
 
 from khop._base import devices
 from khop._base.arguments import as_int
-from khop._base.engine import CPU
+from khop._base.engine import CPU, C
 from khop._base.records import naming
 from khop._base.sharing import TensorMap
 from khop._data import Dataset, Features, Rows, Table, as_table, contents_of, gathered, table_of
-from khop._graph import structure_of
+from khop._graph import Bipartite, Block, bipartite_of, structure_of
 from khop._sampling import NO_IDS, Sample, hops_of, sample
 from khop.nn._stack import Activations, Stack, stages_of
 
@@ -31,6 +33,7 @@ Layers = list[Table | None]  # the rows between two layers, by node type
 
 _BYTES_PER_EDGE = 128  # a sample's own, with the layers' per-edge numbers
 _ROW_COPIES = 3  # how many rows of the widest kind a layer may hold for each edge or node
+_WHOLE_SHARE = 0.75  # of the budget; the rest is for the pieces of a later layer
 _PROBE_NODES = 16  # a first piece this small shows how wide the rows are
 
 
@@ -54,7 +57,8 @@ class Run:
         self.schema = structure_of(data.graph).schema
         self.counts = structure_of(data.graph).node_counts
         self.types = self.schema.types
-        self.device = next(model.parameters(), torch.empty(0, device="cpu")).device
+        weight = next(model.parameters(), torch.empty(0, device="cpu"))
+        self.device, self.dtype = weight.device, weight.dtype
         self.held: dict[int, int] = {}  # the tables in memory: bytes by address
         self.prepare()
 
@@ -109,7 +113,12 @@ class Run:
             stored = needed[0]
         for step, nodes in enumerate(needed[1:]):
             name, last = f"layer {step + 1}/{depth}", step + 1 == depth
-            tables = self.layer(name, tables, stored, nodes, step, last, summary if last else None)
+            summing_up = summary if last else None
+            if nodes is None and (x := self.whole_input(step, tables)) is not None:
+                tables = [table_of(self.whole_layer(name, step, x, summing_up))]
+                del x
+            else:
+                tables = self.layer(name, tables, stored, nodes, step, last, summing_up)
             stored = nodes
         rows = [None if table is None else table.host_rows() for table in tables]
         return [x if x is None else self.result(t, x, stored, asked) for t, x in enumerate(rows)]
@@ -167,6 +176,34 @@ class Run:
                 yield t, first, seeds
                 if not self.goes_on((first := last) < len(ids)):
                     break
+
+    def whole_input(self, step: int, tables: Layers) -> torch.Tensor | None:
+        """The input of a step, if the step can take the whole graph at once within the budget."""
+        graph, table = structure_of(self.graph), tables[0]
+        if self.device != CPU or self.time is not None or self.types.typed or graph.hidden:
+            return None
+        rows = table.movable_rows() if table else None
+        if table is None or rows is None or table.given is not rows:  # not one plain tensor
+            return None
+        if rows.dtype != self.dtype or torch.is_autocast_enabled("cpu"):
+            return None
+        size = self.model.step_bytes(step, self.counts[0], graph.edge_counts[0])
+        return rows if sum(self.held.values()) + size <= self.budget * _WHOLE_SHARE else None
+
+    def whole_layer(
+        self, name: str, step: int, x: torch.Tensor, summary: TensorMap | None
+    ) -> torch.Tensor:
+        task = self.bar.add_task(name, total=1)
+        C.release_pool()  # the tables of earlier layers
+        # A block of its own, so that the graph does not keep the edges that the layer derives.
+        edges = bipartite_of(cast(Block, structure_of(self.graph).block)).adjacency
+        out = cast(torch.Tensor, self.model.step(step, Block(Bipartite(edges, True)), x))
+        if summary is not None:
+            piece = self.budget // 8 // (_ROW_COPIES * out.shape[1:].numel() * out.itemsize) + 1
+            out = torch.cat([summary(rows) for rows in out.split(piece)])
+        self.held = {out.data_ptr(): out.nbytes}
+        self.bar.advance(task)
+        return out
 
     def layer(
         self,

@@ -54,6 +54,31 @@ class Decoder(torch.nn.Module):
         scores: torch.Tensor = self.out(joint).squeeze(-1) + affinity
         return scores
 
+    def all_pairs(
+        self, destinations: torch.Tensor
+    ) -> Callable[[torch.Tensor, slice], torch.Tensor]:
+        """A function that scores some sources against a slice of these destinations.
+
+        It forms no row for each pair. Since relu(z) = (z + |z|) / 2, the joint term is a part for
+        each end, plus one L1 distance over the positive weights and less one over the others.
+        """
+        halves, root = self.out.weight[0] / 2, destinations.shape[-1] ** 0.5
+        signs = halves > 0, halves <= 0
+        theirs = self.destination(destinations) * halves
+        ends, offsets = [-theirs[:, sign] for sign in signs], theirs.sum(1) + self.out.bias
+
+        def scores(sources: torch.Tensor, which: slice) -> torch.Tensor:
+            query, own = self.source(sources).chunk(2, dim=-1)
+            own = own * halves
+            rising, falling = (
+                torch.cdist(own[:, sign], end[which], p=1)
+                for sign, end in zip(signs, ends, strict=True)
+            )
+            joint: torch.Tensor = rising - falling + own.sum(1, keepdim=True) + offsets[which]
+            return joint.addmm_(query, destinations[which].t(), alpha=1 / root)
+
+        return scores
+
 
 class Model(Stack):
     """A network with what a task needs around it. `found` describes the dataset at hand."""
@@ -103,6 +128,9 @@ class Model(Stack):
 
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         return self._inner.step(depth, block, x)
+
+    def _step_bytes(self, depth: int, nodes: int, edges: int) -> float:
+        return self._inner.step_bytes(depth, nodes, edges)
 
     def forward(self, batch: Sample | Graph, x: Activations = None) -> Activations:
         if self.ages is None or not isinstance(batch, Batch):

@@ -6,7 +6,7 @@ import torch
 
 from khop._training.models import Decoder
 
-_SOURCES, _DESTINATIONS = 128, 1024  # a tile holds their product, times the width, in floats
+_SOURCES, _DESTINATIONS = 256, 2048  # a tile of scores
 
 
 def top_k(
@@ -17,15 +17,15 @@ def top_k(
     Where fewer than k are left, the rest score -inf.
     """
     known, device = known[:, known[0].argsort()], decoder.out.weight.device
-    k = min(k, len(destinations))
+    k, scores_of = min(k, len(destinations)), decoder.all_pairs(destinations.to(device))
     best, found = torch.empty(len(sources), k), torch.empty(len(sources), k, dtype=torch.int64)
     for first in range(0, len(sources), _SOURCES):
-        rows = sources[first : first + _SOURCES].to(device).unsqueeze(1)
+        rows = sources[first : first + _SOURCES].to(device)
         low, high = torch.searchsorted(known[0], torch.tensor([first, first + len(rows)])).tolist()
         taken = known[:, low:high].to(device)
         scores, ids = rows.new_empty(len(rows), 0), taken.new_empty(len(rows), 0)
         for start in range(0, len(destinations), _DESTINATIONS):
-            tile = decoder(rows, destinations[start : start + _DESTINATIONS].to(device))
+            tile = scores_of(rows, slice(start, start + _DESTINATIONS))
             inside = taken[:, (taken[1] >= start) & (taken[1] < start + tile.shape[1])]
             tile[inside[0] - first, inside[1] - start] = -math.inf
             numbers = torch.arange(start, start + tile.shape[1], device=device).expand_as(tile)

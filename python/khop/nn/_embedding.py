@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from khop._base.arguments import as_function, as_int
+from khop._base.rows import FLOATS
+from khop.nn._joined import Unprojected
 from khop.nn._linear import linear
 from khop.ops._checks import check_floats
 from khop.ops._kernels import Source
@@ -30,6 +32,17 @@ class TypedInputs(torch.nn.Module):
             else embedding(num_nodes[t], width)
             for t in self.types
         )
+
+    def unprojected(self, x: Mapping[str, Source]) -> Unprojected | None:
+        """What stands for the result of `forward`, if every type has valid features."""
+        found = {
+            t: layer
+            for t, layer in zip(self.types, self.encoders, strict=True)
+            if isinstance(layer, torch.nn.Linear) and t in x
+            if (x[t].shape[1:], x[t].device) == ((layer.in_features,), layer.weight.device)
+            if x[t].dtype in FLOATS
+        }
+        return Unprojected(x, found) if len(found) == len(self.types) else None
 
     def forward(
         self, x: Mapping[str, Source], n_id: Mapping[str, torch.Tensor]

@@ -1,7 +1,6 @@
 """The graph attention layer of Veličković et al. (2018)."""
 
 import torch
-import torch.nn.functional as F
 
 from khop._base.arguments import as_flag, as_int, as_number, as_share
 from khop._data import gathered
@@ -18,7 +17,7 @@ from khop.nn._layer import (
     optional_bias,
     with_self_loops,
 )
-from khop.nn._linear import add_bias, linear, linear_by_head
+from khop.nn._linear import add_bias, dropout, linear, linear_by_head
 from khop.ops._autograd import aggregate, softmax
 from khop.ops._kernels import Source
 
@@ -89,7 +88,7 @@ class GATConv(Layer):
             sources, destinations = linear(given.sources, torch.cat(scorers)).chunk(2, 1)
             destinations = destinations[: given.block.num_dst_nodes]
         shares = softmax(edges, None, sources, destinations, self.negative_slope)
-        shares = F.dropout(shares, self.dropout, self.training)
+        shares = dropout(shares, self.dropout if self.training else 0.0)
         out = attend(given, edges, shares, weights[0].weight)
         if not self.concat:
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)

@@ -8,7 +8,7 @@ import torch
 from khop._base.arguments import as_flag, as_int
 from khop._base.rows import is_sparse
 from khop._data import Rows, gathered, readable
-from khop._graph import Adjacency, Bipartite
+from khop._graph import Adjacency, Bipartite, TypedBlock
 from khop.nn._linear import first_rows
 from khop.ops._checks import as_block, check_floats, check_rows
 from khop.ops._kernels import Source
@@ -93,7 +93,7 @@ def check_module(value: object, name: str) -> None:
         raise TypeError(f"{name} must be instances of torch.nn.Module, not {value!r:.60}")
 
 
-def check_parameters(layer: torch.nn.Module, block: Bipartite) -> None:
+def check_parameters(layer: torch.nn.Module, block: Bipartite | TypedBlock) -> None:
     for weight in layer.parameters():
         if weight.device != block.device:
             raise ValueError(

@@ -1,8 +1,11 @@
 """Projections that suit a layer's inputs: large, sparse, or still in their table."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 
+from khop._base.arguments import as_random_seed
 from khop._base.engine import POOLED_BYTES, C, context, empty
 from khop._base.rows import is_sparse, sparse_matrix
 from khop._data import Rows, gathered
@@ -14,10 +17,10 @@ _OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
 
 
 def _is_own(x: torch.Tensor) -> bool:
-    return _OWN_PRODUCTS and x.dtype == torch.float32
+    return _OWN_PRODUCTS and x.is_cpu and x.dtype == torch.float32
 
 
-def _product(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> None:
+def multiply_into(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> None:
     if _is_own(a):
         C.multiply(context(), row_major(a), row_major(b), relu, out)
         return
@@ -46,40 +49,57 @@ def _through_relu(grad: torch.Tensor, active: torch.Tensor) -> torch.Tensor:
     return masked
 
 
+def _tiles(matrix: torch.Tensor, sizes: Sequence[int], heads: int) -> list[torch.Tensor]:
+    """Each head's columns of each run of rows."""
+    runs = matrix.split_with_sizes(sizes)
+    return [*runs] if heads == 1 else [tile for run in runs for tile in run.chunk(heads, 1)]
+
+
 class _PooledLinear(torch.autograd.Function):
-    """x[:, h] @ weight[h].T for each head h, into pooled memory.
+    """x[run r, head h] @ weight[r, h].T for each run of rows and each head, into pooled memory.
 
     On the CPU, fresh pages cost as much as the product.
     """
 
     @staticmethod
-    def forward(ctx: Saved, x: torch.Tensor, weight: torch.Tensor, relu: bool) -> torch.Tensor:
-        heads = len(weight)
-        out = empty(len(x), heads * weight.shape[1], x.dtype, x.device)
-        for part, rows, matrix in zip(out.chunk(heads, 1), x.chunk(heads, 1), weight, strict=True):
-            _product(part, rows, matrix.t(), relu)
+    def forward(
+        ctx: Saved, x: torch.Tensor, sizes: Sequence[int], weight: torch.Tensor, relu: bool
+    ) -> torch.Tensor:
+        heads = weight.shape[1]
+        out = empty(len(x), heads * weight.shape[2], x.dtype, x.device)
+        tiles = _tiles(out, sizes, heads), _tiles(x, sizes, heads), weight.flatten(0, 1)
+        for part, rows, matrix in zip(*tiles, strict=True):
+            if len(rows):
+                multiply_into(part, rows, matrix.t(), relu)
+        ctx.sizes = sizes
         ctx.save_for_backward(x, weight, out if relu else None)
         return out
 
     @staticmethod
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         x, weight, active = ctx.saved_tensors
-        heads = len(weight)
+        sizes, (runs, heads, after, before) = ctx.sizes, weight.shape
         grad = grad if active is None else _through_relu(grad, active)
+        grads, grad_x, grad_weight = _tiles(grad, sizes, heads), None, None
         if torch.is_grad_enabled():  # these gradients need ones of their own
-            by_head = grad.unflatten(1, (heads, -1)), x.unflatten(1, (heads, -1))
-            return linear_by_head(grad, weight.mT), torch.einsum("nho,nhi->hoi", *by_head), None
-        grads, grad_x, grad_weight = grad.chunk(heads, 1), None, None
+            pairs = zip(grads, _tiles(x, sizes, heads), strict=True)
+            grad_weight = torch.stack([given.t() @ rows for given, rows in pairs]).view(
+                weight.shape
+            )
+            return linear_by_run(grad, sizes, weight.mT), None, grad_weight, None
         if ctx.needs_input_grad[0]:
             grad_x = _like(x)
-            for part, rows, matrix in zip(grad_x.chunk(heads, 1), grads, weight, strict=True):
-                _product(part, rows, matrix)
-        if ctx.needs_input_grad[1]:
-            grad_weight = weight.new_empty(heads, weight.shape[2], weight.shape[1])
-            for part, rows, given in zip(grad_weight, x.chunk(heads, 1), grads, strict=True):
+            tiles = _tiles(grad_x, sizes, heads), grads, weight.flatten(0, 1)
+            for part, rows, matrix in zip(*tiles, strict=True):
+                if len(rows):
+                    multiply_into(part, rows, matrix)
+        if ctx.needs_input_grad[2]:
+            grad_weight = empty(runs * heads * before, after, x.dtype, x.device)
+            tiles = grad_weight.split(before), _tiles(x, sizes, heads), grads
+            for part, rows, given in zip(*tiles, strict=True):
                 _transposed_product(part, rows, given)
-            grad_weight = grad_weight.mT
-        return grad_x, grad_weight, None
+            grad_weight = grad_weight.view(runs, heads, before, after).mT
+        return grad_x, None, grad_weight, None
 
 
 class _PooledRelu(torch.autograd.Function):
@@ -94,14 +114,35 @@ class _PooledRelu(torch.autograd.Function):
         return _through_relu(grad, *ctx.saved_tensors)
 
 
-class _PooledAdd(torch.autograd.Function):
+class _Dropout(torch.autograd.Function):
+    """Dropout, and zero where `gate` is not positive. It is its own derivative."""
+
     @staticmethod
-    def forward(ctx: Saved, x: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-        return torch.add(x, bias, out=_like(x))
+    def forward(
+        ctx: Saved, x: torch.Tensor, gate: torch.Tensor | None, chance: float, seed: int, relu: bool
+    ) -> torch.Tensor:
+        x, out = row_major(x), _like(x)
+        C.dropout(context(), x, x if relu else gate, chance, seed, out)
+        ctx.mask = chance, seed
+        ctx.save_for_backward(out if relu else gate)
+        return out
 
     @staticmethod
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
-        return grad, grad.sum(0)
+        (gate,) = ctx.saved_tensors
+        gate = gate if gate is None else gate.detach()
+        return _Dropout.apply(grad, gate, *ctx.mask, False), None, None, None, None
+
+
+class _PooledAdd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Saved, x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+        ctx.shape = other.shape
+        return torch.add(x, other, out=_like(x))
+
+    @staticmethod
+    def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
+        return grad, grad.sum_to_size(ctx.shape)
 
 
 def _is_large(x: torch.Tensor, width: int) -> bool:
@@ -114,12 +155,23 @@ def relu(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def add_bias(x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    if bias is None:
-        return x
-    bias = bias.to(x.dtype)
-    out: torch.Tensor = _PooledAdd.apply(x, bias) if _is_large(x, x.shape[1]) else x + bias
+def dropout(x: torch.Tensor, chance: float, after_relu: bool = False) -> torch.Tensor:
+    """F.dropout, of relu(x) if asked. On the CPU it is one pass, seeded by torch's generator."""
+    if not 0 < chance < 1 or x.dim() != 2 or not _is_large(x, x.shape[1]):
+        return F.dropout(relu(x) if after_relu else x, chance)
+    out: torch.Tensor = _Dropout.apply(x, None, chance, as_random_seed(None), after_relu)
     return out
+
+
+def add(x: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """In the shape and dtype of `x`."""
+    other = other.to(x.dtype)
+    out: torch.Tensor = _PooledAdd.apply(x, other) if _is_large(x, x.shape[1]) else x + other
+    return out
+
+
+def add_bias(x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return x if bias is None else add(x, bias)
 
 
 def compute_dtype(weight: torch.Tensor) -> torch.dtype:
@@ -144,13 +196,20 @@ def linear_by_head(x: torch.Tensor, weight: torch.Tensor, relu: bool = False) ->
     dtype, (heads, after, before) = compute_dtype(weight), weight.shape
     x, weight = x.to(dtype), weight.to(dtype)
     if _is_large(x, heads * max(before, after)):
-        pooled: torch.Tensor = _PooledLinear.apply(x, weight, relu)
+        pooled: torch.Tensor = _PooledLinear.apply(x, [len(x)], weight.unsqueeze(0), relu)
         return pooled
     if heads == 1:
         out = F.linear(x, weight[0])
     else:
         out = torch.einsum("nhi,hoi->nho", x.unflatten(1, (heads, before)), weight).flatten(1)
     return out.relu() if relu else out
+
+
+def linear_by_run(x: torch.Tensor, sizes: Sequence[int], weight: torch.Tensor) -> torch.Tensor:
+    """`linear_by_head` with weight[r] for the r-th run of sizes[r] rows."""
+    dtype = compute_dtype(weight)
+    out: torch.Tensor = _PooledLinear.apply(x.to(dtype), sizes, weight.to(dtype), False)
+    return out
 
 
 def first_rows(x: Source, count: int) -> Source:

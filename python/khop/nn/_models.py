@@ -1,11 +1,12 @@
 """The standard models: layers with ReLU and dropout between them."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 
 from khop._base.arguments import as_int, as_number
 from khop._graph import Block, Graph, RelationKey, TypedBlock, structure_of
@@ -13,12 +14,13 @@ from khop.nn._embedding import TypedInputs
 from khop.nn._gat import GATConv
 from khop.nn._gcn import GCNConv
 from khop.nn._gmm import MoNetLayer
+from khop.nn._joined import can_join
 from khop.nn._layer import Layer, is_private, rows_for
-from khop.nn._linear import first_rows, linear, relu
-from khop.nn._relational import HeteroConv, RGCNConv
+from khop.nn._linear import dropout as drop_rows
+from khop.nn._memory import whole_graph_floats
+from khop.nn._relational import RGATLayer, RGCNConv
 from khop.nn._sage import SAGEConv
 from khop.nn._stack import Activations, NodeIds, Stack, each
-from khop.ops._kernels import Source
 
 
 class _Model(Stack):
@@ -44,15 +46,19 @@ class _Model(Stack):
 
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         conv, last = self.convs[depth], depth == self._depth - 1
-        if not last and type(conv) is SAGEConv and is_private(conv):
-            x = conv(block, x, _relu=True)
-        else:
-            x = conv(block, rows_for(conv, x))
-            x = x if last else each(relu, x)
-        return x if last else each(self._drop, x)
+        drops = self.training and self.dropout > 0
+        if not last and not drops and type(conv) is SAGEConv and is_private(conv):
+            return cast(torch.Tensor, conv(block, x, _relu=True))
+        x = conv(block, rows_for(conv, x))
+        return x if last else each(partial(self._drop, after_relu=True), x)
 
-    def _drop(self, x: torch.Tensor) -> torch.Tensor:
-        return F.dropout(x, self.dropout, self.training)
+    def _step_bytes(self, depth: int, nodes: int, edges: int) -> float:
+        conv = self.convs[depth]
+        floats = whole_graph_floats(conv, nodes, edges) if is_private(conv) else math.inf
+        return floats * max(next(conv.parameters()).itemsize, 4)
+
+    def _drop(self, x: torch.Tensor, after_relu: bool = False) -> torch.Tensor:
+        return drop_rows(x, self.dropout if self.training else 0.0, after_relu)
 
 
 class _PlainModel(_Model):
@@ -153,10 +159,24 @@ class _TypedModel(_Model):
             num_layers,
             dropout,
         )
+        self._relations, self._hidden = len(relations), hidden
         self.inputs = TypedInputs(inputs, cast(Mapping[str, int], graph.num_nodes), hidden)
 
     def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
         return each(self._drop, self.inputs(rows_for(self.inputs, x) or {}, n_id))
+
+    def _encode_for_batch(self, x: Activations, n_id: NodeIds) -> Activations:
+        """Leaves the projections to the first layer, where no one could tell and it costs less."""
+        first, drops = self.convs[0], self.training and self.dropout > 0
+        joins = type(first) is RGCNConv or (type(first) is RGATLayer and first.joins())
+        unseen = joins and is_private(first) and is_private(self.inputs) and not drops
+        if unseen and isinstance(x, Mapping) and can_join(x):
+            lazy = self.inputs.unprojected(x)
+            # Each relation's weight is projected in place of the rows, and may meet wider ones.
+            if lazy and lazy.columns <= 2 * self._hidden:
+                rows = sum(part.shape[0] for part in lazy.values())
+                return lazy if self._relations * self._hidden < rows else self._encode(x, n_id)
+        return self._encode(x, n_id)
 
 
 class RGCN(_TypedModel):
@@ -184,27 +204,6 @@ class RGCN(_TypedModel):
         super().__init__(make, graph, channels, num_layers, dropout)
 
 
-class _RGATLayer(Layer):
-    """Attention within each relation, summed, plus the node's own row."""
-
-    def __init__(self, before: int, width: int, heads: int, relations: list[RelationKey]) -> None:
-        super().__init__()
-        self.attention = HeteroConv(
-            {
-                key: GATConv(before, width, heads, add_self_loops=False, bias=False)
-                for key in relations
-            }
-        )
-        self.root = torch.nn.Linear(before, width * heads)
-
-    def forward(self, block: TypedBlock, x: Mapping[str, Source]) -> dict[str, torch.Tensor]:
-        messages = self.attention(block, rows_for(self.attention, x))
-        own = {t: first_rows(rows, block.num_dst_nodes[t]) for t, rows in x.items()}
-        return {
-            t: linear(own[t], self.root.weight) + self.root.bias + messages.get(t, 0) for t in own
-        }
-
-
 class RGAT(_TypedModel):
     """A `GATConv` for each relation, beside each node's own row. Used like `RGCN`."""
 
@@ -220,7 +219,7 @@ class RGAT(_TypedModel):
         dropout: float = 0.0,
     ) -> None:
         def make(before: int, after: int, last: bool, relations: list[RelationKey]) -> Layer:
-            return _RGATLayer(before, *_head_shape(after, heads, last), relations)
+            return RGATLayer(before, *_head_shape(after, heads, last), relations)
 
         channels = (in_channels, hidden_channels, out_channels)
         super().__init__(make, graph, channels, num_layers, dropout)

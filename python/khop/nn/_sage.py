@@ -5,16 +5,18 @@ import torch.nn.functional as F
 
 from khop._base.arguments import as_choice, as_flag, as_int
 from khop._base.engine import empty
+from khop._base.rows import is_sparse
 from khop._data import gathered
 from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import Channels, Inputs, Layer, LayerInput, as_channels, layer_inputs
-from khop.nn._linear import add_bias, compute_dtype, linear
+from khop.nn._linear import add_bias, compute_dtype, linear, multiply_into
 from khop.ops import _kernels
 from khop.ops._autograd import Gradients, Saved, aggregate, extremum, send
 from khop.ops._kernels import Source
 
 # cuBLAS's fast kernels, and khop's 16-byte loads, need rows that start at multiples of 16 bytes.
 _TENSOR_CORE_COLUMNS = 8
+_ROWS_AT_ONCE = 2048  # their input and output stay in cache
 
 
 class _OwnAndNeighbours(torch.autograd.Function):
@@ -43,6 +45,44 @@ class _OwnAndNeighbours(torch.autograd.Function):
         return None, grad_x, None, None, None
 
 
+def _runs_in_place(given: Inputs, weight: torch.Tensor) -> bool:
+    x = given.sources
+    if torch.compiler.is_compiling() or torch.is_grad_enabled() or is_sparse(x):
+        return False
+    is_plain = weight.is_cpu and x.dtype == weight.dtype == compute_dtype(weight)
+    return is_plain and given.block.adjacency.is_lasting
+
+
+def _whole_graph_in_place(
+    edges: Adjacency,
+    x: torch.Tensor,
+    mean: bool,
+    of_neighbours: torch.Tensor,
+    of_own: torch.Tensor,
+    bias: torch.Tensor | None,
+    relu: bool,
+) -> torch.Tensor:
+    """Without gradients. It aggregates the narrower rows, and finishes a few rows at a time."""
+    width = len(of_own)
+    narrows = width < x.shape[1]
+    sums = aggregate(edges, linear(x, of_neighbours) if narrows else x, mean=mean)
+    out = sums if sums.shape[1] == width else empty(len(x), width, x.dtype, x.device)
+    last = of_own.new_zeros(width) if bias is None else bias
+    weight = torch.cat([of_own, *[of_neighbours] * (not narrows), last.unsqueeze(1)], dim=1)
+    joined = x.new_ones(_ROWS_AT_ONCE, weight.shape[1])
+    for to, own, summed in zip(*(t.split(_ROWS_AT_ONCE) for t in (out, x, sums)), strict=True):
+        rows = joined[: len(to)]
+        rows[:, : x.shape[1]] = own
+        if narrows:
+            to += linear(rows, weight)
+        else:
+            rows[:, x.shape[1] : -1] = summed
+            multiply_into(to, rows, weight.t())
+        if relu:
+            to.relu_()
+    return out
+
+
 def sage(
     given: Inputs,
     paired: bool,
@@ -57,6 +97,9 @@ def sage(
     if aggr == "max":
         largest = extremum(edges, gathered(given.sources).to_dense(), None, "mul", True)
         out = linear(largest, of_neighbours)
+    elif not paired and _runs_in_place(given, of_own):
+        x = gathered(given.sources)
+        return _whole_graph_in_place(edges, x, mean, of_neighbours, of_own, bias, relu)
     elif given.projects_first(width):
         out = aggregate(edges, linear(given.sources, of_neighbours), mean=mean)
     elif paired or torch.compiler.is_compiling():

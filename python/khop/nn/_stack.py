@@ -1,5 +1,6 @@
 """Models as stacks of steps, which both a batch and `khop.infer` can run."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -34,6 +35,7 @@ class Stages(NamedTuple):
     encodes: bool  # whether `encode` computes anything
     encode: Callable[[Activations, NodeIds], Activations]  # treats each node alone
     step: Callable[[int, Block | TypedBlock, Activations], Activations]  # passes messages once
+    step_bytes: Callable[[int, int, int], float]  # by depth, nodes and edges
 
 
 class Stack(torch.nn.Module):
@@ -45,11 +47,19 @@ class Stack(torch.nn.Module):
     def _encode(self, x: Activations, n_id: NodeIds) -> Activations:
         return x
 
+    def _encode_for_batch(self, x: Activations, n_id: NodeIds) -> Activations:
+        """As `_encode`, but only the first step sees the result, so it may leave work to that."""
+        return self._encode(x, n_id)
+
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         raise NotImplementedError
 
+    def _step_bytes(self, depth: int, nodes: int, edges: int) -> float:
+        """The most memory that a step without gradients takes on a whole graph, if known."""
+        return math.inf
+
     def _stages(self) -> Stages:
-        return Stages(self._depth, self._encodes, self._encode, self._step)
+        return Stages(self._depth, self._encodes, self._encode, self._step, self._step_bytes)
 
     def forward(self, batch: Sample | Graph, x: Activations = None) -> Activations:
         """One row for each seed of a sample or batch, or each node of a graph; by type if typed.
@@ -60,7 +70,7 @@ class Stack(torch.nn.Module):
         if torch.compiler.is_compiling():  # as a decorator, this would double the time to import
             unpack = torch.compiler.disable(unpack)
         blocks, x, n_id = unpack(batch, x)
-        x = self._encode(x, n_id)
+        x = self._encode_for_batch(x, n_id)
         for depth, block in enumerate(blocks):
             x = self._step(depth, block, x)
         return x

@@ -61,6 +61,30 @@ void combine(const T* left, const T* right, BinaryOp op, Offset count, T* out) {
   });
 }
 
+// The hash is of the column alone, so every SIMD level drops the same elements.
+template <class T>
+void drop(const T* x, const T* gate, const RowMask& mask, Offset count, T* out) {
+  using A = Accumulator<T>;
+  using Whole = std::conditional_t<sizeof(A) == 4, std::int32_t, std::int64_t>;
+  const RowMask own = mask;
+  for_vectors<kLanes<T>>(0, count, [&]<int Lanes>(Offset i) {
+    using Floats = Vector<A, Lanes>;
+    Vector<std::uint32_t, Lanes> bits = {};
+    for (int lane = 0; lane < Lanes; ++lane) bits[lane] = lane;
+    // MurmurHash3's finaliser, with half of the key before each multiplication.
+    bits =
+        (bits + static_cast<std::uint32_t>(i)) * 0x9e3779b9U + static_cast<std::uint32_t>(own.key);
+    bits = (bits ^ (bits >> 16)) * 0x85ebca6bU + static_cast<std::uint32_t>(own.key >> 32);
+    bits = (bits ^ (bits >> 13)) * 0xc2b2ae35U;
+    const auto kept =
+        __builtin_convertvector((bits ^ (bits >> 16)) >= own.least, Vector<Whole, Lanes>);
+    const Floats values = load<Lanes>(x + i) * (kept != 0 ? Floats{} + A(own.scale) : Floats{});
+    store<Lanes>(out + i, gate == nullptr              ? values
+                          : load<Lanes>(gate + i) <= 0 ? Floats{}
+                                                       : values);
+  });
+}
+
 template <class From, class To>
 void convert(const From* from, Offset count, To* to) {
   for_vectors<kLanes<From>>(

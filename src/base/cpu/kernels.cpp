@@ -124,6 +124,7 @@ constexpr FloatKernels<T> kFloatKernels{sum_rows<T>,
                                         sum_combined<T>,
                                         extreme_rows<T>,
                                         combine<T>,
+                                        drop<T>,
                                         exponentiate<Accumulator<T>>,
                                         convert<T, Accumulator<T>>,
                                         convert<Accumulator<T>, T>};

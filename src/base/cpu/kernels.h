@@ -29,6 +29,13 @@ struct EdgeValues {
   BinaryOp op;
 };
 
+// Which elements of one row survive dropout: those whose hash of `key` is at least `least`.
+struct RowMask {
+  std::uint64_t key;
+  std::uint32_t least;
+  double scale;
+};
+
 template <class T>
 struct FloatKernels {
   using A = Accumulator<T>;
@@ -42,6 +49,8 @@ struct FloatKernels {
   void (*extreme_rows)(const RowSlices& rows, const EdgeValues<A>& values, bool largest, A* out,
                        Offset* which);
   void (*combine)(const T* left, const T* right, BinaryOp op, Offset count, T* out);
+  // out = x times its mask's scale or zero; and zero where `gate` is given and not positive.
+  void (*drop)(const T* x, const T* gate, const RowMask& mask, Offset count, T* out);
   // In place, for values that are not positive.
   void (*exponentiate)(A* values, Offset count);
   void (*widen)(const T* from, Offset count, A* to);
