@@ -6,7 +6,7 @@ MARKERS :=
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 
-.PHONY: demo quick test test-cpp test-python test-gpu build lint
+.PHONY: demo quick test test-cpp test-python test-gpu bench build lint
 
 # Generates a synthetic graph, trains on it and predicts.
 demo: build
@@ -36,6 +36,10 @@ test-python: build
 # The tests that need a GPU, on an emulated one. A process that crashes is replaced.
 test-gpu: build
 	BUILD=$(BUILD) tests/gpu/run $(PYTEST) --max-worker-restart 100 -m gpu
+
+# khop beside PyG and DGL, which micromamba installs. BENCH takes options: BENCH='train --runs 3'.
+bench: build
+	$(BIN)/python benchmarks/bench.py $(BENCH)
 
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 

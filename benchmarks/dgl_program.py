@@ -11,15 +11,10 @@ import subprocess
 import sys
 from typing import Any
 
+import systems
 import torch
 import workload as w
 
-# These spare the tensors that torch allocates their page faults, under either library.
-ALLOCATOR = {
-    "THP_MEM_ALLOC_ENABLE": "1",
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**34),
-}
 
 
 def step_ms(dgl: Any, given: w.Arrays) -> float:
@@ -49,7 +44,6 @@ def step_ms(dgl: Any, given: w.Arrays) -> float:
 
 def main() -> None:
     parser = w.parser(__doc__)
-    parser.add_argument("python", help="an interpreter with DGL")
     parser.add_argument("--module", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.module:
@@ -61,9 +55,9 @@ def main() -> None:
         run = subprocess.run(command, env=os.environ | settings, check=True, stdout=subprocess.PIPE)
         return float(run.stdout.split()[-1])
 
-    for name, settings in (("default allocator", {}), ("tuned allocator", ALLOCATOR)):
+    for name, settings in (("default allocator", {}), ("tuned allocator", systems.TUNED_ALLOCATOR)):
         ours = measure(sys.executable, "khop.dgl", settings)
-        theirs = measure(options.python, "dgl", settings | {"DGLBACKEND": "pytorch"})
+        theirs = measure(str(systems.python_of("dgl")), "dgl", settings | {"DGLBACKEND": "pytorch"})
         print(f"{name:18} khop.dgl {ours:5.0f} ms   DGL {theirs:5.0f} ms   {theirs / ours:.2f}x")
 
 

@@ -1,32 +1,28 @@
-"""Times khop beside PyG away from the usual job: on cnr2000, at other widths and batch sizes."""
+"""Times khop beside its peers away from the usual job: on cnr2000, at other widths and batch sizes."""
 
 import argparse
 import itertools
-import sys
 import tempfile
 from pathlib import Path
 
-import cpu
 import numpy as np
+import systems
 import torch
 import workload as w
 
 CORES = torch.get_num_threads()
 # The stage, the width of the features, the seeds in a batch and the threads.
-CASES = [("sample", 16, batch, CORES) for batch in (1, 64, 1024, 8192)]
-CASES += [("load", 128, batch, CORES) for batch in (1, 8192)]
-CASES += itertools.product(("load", "train", "spmm"), (16, 128, 1024), [1024], [CORES])
-CASES += [(stage, 128, 1024, 1) for stage in ("sample", "load", "train", "spmm")]
+CASES = [("sample", 16, batch, CORES) for batch in (1, 1024, 8192)] + [("load", 128, 1024, CORES)]
+CASES += itertools.product(("train", "gat", "spmm", "infer"), (16, 128, 1024), [1024], [CORES])
+CASES += [("train", 128, 1024, 1)]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python that has pyg-lib")
-    options, rng = parser.parse_args(), np.random.default_rng(0)
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    rng = np.random.default_rng(0)
     sources, destinations = w.shuffled_cnr2000(rng)
     nodes = max(sources.max(), destinations.max()) + 1
     with tempfile.TemporaryDirectory() as folder:
-        options.graph, options.scale = Path(folder), 1.0
         arrays = {
             "indptr": np.concatenate([[0], np.bincount(destinations, minlength=nodes).cumsum()]),
             "indices": sources[np.lexsort((sources, destinations))],
@@ -34,11 +30,19 @@ def main() -> None:
             "train": rng.permutation(nodes),
         }
         for name, array in arrays.items():
-            np.save(options.graph / name, array)
-        for stage, width, options.batch, options.threads in CASES:
-            np.save(options.graph / "x", rng.standard_normal((nodes, width), dtype=np.float32))
-            case = f"width {width:<5}batch {options.batch:<5}threads {options.threads}"
-            print(case, cpu.report(stage, options, with_peer=True), sep="   ", flush=True)
+            np.save(Path(folder, name), array)
+        for stage, width, batch, threads in CASES:
+            np.save(Path(folder, "x"), rng.standard_normal((nodes, width), dtype=np.float32))
+            flags = f"--graph={folder}", f"--batch={batch}", f"--threads={threads}"
+            figures = systems.compare(stage, *flags)
+            print(
+                f"{stage:7}width {width:<5}batch {batch:<5}threads {threads}",
+                f"khop {figures['khop'].ms:9.2f} ms",
+                f"peer {systems.faster_peer(figures).ms:9.2f} ms",
+                f"{systems.speed_up(figures):5.1f}x",
+                sep="   ",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

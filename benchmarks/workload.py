@@ -2,9 +2,11 @@
 
 import argparse
 import itertools
+import json
 import os
+import resource
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ import torch
 FANOUTS, BATCH, HIDDEN, CLASSES = [15, 10, 5], 1024, 256, 47
 NODES = 2_450_000
 NAMES = ("indptr", "indices", "x", "y", "train")
-TYPED_FANOUTS = [10, 5, 3]
+COMMUNITY, INSIDE = 5000, 0.85  # its nodes, and the share of their edges that stay in it
+HEADS, SEED_TIME = 4, 800
+TYPED_FANOUTS, TYPED_BATCH, TYPED_WIDTH = [10, 5, 5], 512, 256
 DATA = Path(
     os.environ.get("KHOP_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data")
 )
@@ -30,6 +34,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 def stage_parser(description: str | None) -> argparse.ArgumentParser:
     arguments = parser(description)
+    arguments.add_argument("stage")
     arguments.add_argument("--batch", type=int, default=BATCH, help="seeds in a batch")
     arguments.add_argument("--threads", type=int, default=torch.get_num_threads())
     return arguments
@@ -44,7 +49,7 @@ def arrays(options: argparse.Namespace) -> Arrays:
     if options.graph:
         return {name: torch.from_numpy(np.load(options.graph / f"{name}.npy")) for name in NAMES}
     nodes, rng = int(NODES * options.scale), np.random.default_rng(0)
-    indptr, indices = random_csc(rng, nodes, nodes, 50)
+    indptr, indices = community_csc(rng, nodes, 50)
     made = {
         "indptr": indptr,
         "indices": indices,
@@ -65,34 +70,71 @@ def random_degrees(rng: np.random.Generator, nodes: int, mean: float) -> Any:
     return np.ceil(rng.lognormal(np.log(mean) - 0.6, 1.1, nodes)).astype(np.int64)
 
 
-def random_csc(rng: np.random.Generator, sources: int, destinations: int, degree: float) -> Any:
-    """Synthetic and skewed: within one node type, a node is a source as often as a destination."""
-    degrees = random_degrees(rng, destinations, degree)
-    indices = np.repeat(np.arange(destinations), degrees)
-    rng.shuffle(indices)
-    if sources != destinations:
-        indices = rng.integers(sources, size=len(indices))
-    return np.concatenate([[0], degrees.cumsum()]), indices
+def community_csc(rng: np.random.Generator, nodes: int, degree: float) -> Any:
+    """Skewed: a node is a source as often as a destination. Ids do not give communities away."""
+    degrees, order = random_degrees(rng, nodes, degree), rng.permutation(nodes)
+    indptr = np.concatenate([[0], degrees.cumsum()])
+    ends = np.repeat(order.astype(np.int32), degrees[order])  # community after community
+    indices, done = np.empty(len(ends), dtype=np.int64), 0
+    for members in np.split(order, range(COMMUNITY, nodes, COMMUNITY)):
+        own = degrees[members]
+        count = own.sum()
+        near, far = done + rng.integers(count, size=count), rng.integers(len(ends), size=count)
+        positions = np.repeat(indptr[members] - (own.cumsum() - own), own) + np.arange(count)
+        indices[positions] = ends[np.where(rng.random(count) < INSIDE, near, far)]
+        done += count
+    return indptr, indices
 
 
-def typed_graph(scale: float) -> tuple[dict[str, int], dict[tuple[str, str, str], Any]]:
-    """Node counts and CSC arrays, with the types and about the sizes of ogbn-mag."""
-    rng = np.random.default_rng(0)
-    sizes = {"author": 1_130_000, "field": 60_000, "institute": 9_000, "paper": 740_000}
+def edge_weights(given: Arrays) -> torch.Tensor:
+    return 0.01 + torch.rand(len(given["indices"]), generator=torch.Generator().manual_seed(1))
+
+
+def edge_times(given: Arrays) -> torch.Tensor:
+    """They rise from 0 to 999 along every list."""
+    indptr = given["indptr"].numpy()
+    times = np.arange(indptr[-1])
+    times -= np.repeat(indptr[:-1], np.diff(indptr))
+    times *= 1000
+    times //= np.repeat(np.diff(indptr), np.diff(indptr))
+    return torch.from_numpy(times)
+
+
+def some_edges(given: Arrays) -> torch.Tensor:
+    """[2, n]: the targets of link prediction."""
+    generator = torch.Generator().manual_seed(2)
+    positions = torch.randint(len(given["indices"]), (100 * BATCH,), generator=generator)
+    destinations = torch.bucketize(positions, given["indptr"][1:].long(), right=True)
+    return torch.stack([given["indices"][positions].long(), destinations])
+
+
+def typed_arrays(scale: float) -> tuple[dict[Any, torch.Tensor], Arrays, torch.Tensor]:
+    """Edges by relation, features by type and papers' labels, after the smallest IGBH graph."""
+    rng, pairs = np.random.default_rng(0), {}
+    sizes = {"paper": 100_000, "author": 357_000, "institute": 15_000, "field": 84_000}
     counts = {name: int(size * scale) + 1 for name, size in sizes.items()}
-    degrees = {
-        ("author", "at", "institute"): 120,
-        ("author", "writes", "paper"): 10,
-        ("field", "of", "paper"): 10,
-        ("institute", "employs", "author"): 1,
-        ("paper", "about", "field"): 125,
-        ("paper", "by", "author"): 6,
-        ("paper", "cites", "paper"): 15,
+    for source, name, destination, degree in [
+        ("paper", "cites", "paper", 8.5),
+        ("author", "writes", "paper", 4.2),
+        ("field", "covers", "paper", 6.7),
+        ("author", "joins", "institute", 21),
+    ]:
+        ends = np.repeat(range(counts[destination]), random_degrees(rng, counts[destination], degree))
+        edges = torch.from_numpy(np.stack([rng.integers(counts[source], size=len(ends)), ends]))
+        pairs[source, name, destination] = edges
+        if source != destination:
+            pairs[destination, f"rev_{name}", source] = edges.flip(0)
+    x = {
+        name: torch.from_numpy(rng.standard_normal((count, TYPED_WIDTH), dtype=np.float32))
+        for name, count in counts.items()
     }
-    return counts, {
-        key: [*map(torch.from_numpy, random_csc(rng, counts[key[0]], counts[key[2]], degree))]
-        for key, degree in degrees.items()
-    }
+    return pairs, x, torch.from_numpy(rng.integers(CLASSES, size=counts["paper"]))
+
+
+def ms_of(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - start)
 
 
 def ms_per_item(items: Iterable[Any], use: Callable[[Any], Any], count: int) -> float:
@@ -105,14 +147,33 @@ def ms_per_item(items: Iterable[Any], use: Callable[[Any], Any], count: int) -> 
 
 
 def training_step(
-    model: torch.nn.Module, predict: Callable[[Any], torch.Tensor]
+    model: torch.nn.Module,
+    predict: Callable[[Any], torch.Tensor],
+    labels: Callable[[Any], torch.Tensor] = lambda batch: batch.y,
 ) -> Callable[[Any], None]:
     optimizer = torch.optim.Adam(model.parameters())
 
     def step(batch: Any) -> None:
         optimizer.zero_grad()
-        scores = predict(batch)
-        torch.nn.functional.cross_entropy(scores, batch.y[: len(scores)]).backward()
+        scores = predict(batch).float()
+        torch.nn.functional.cross_entropy(scores, labels(batch)[: len(scores)]).backward()
         optimizer.step()
 
     return step
+
+
+def in_bfloat16(predict: Callable[[Any], torch.Tensor]) -> Callable[[Any], torch.Tensor]:
+    return torch.autocast("cpu", torch.bfloat16)(predict)
+
+
+def run_stage(description: str | None, stages: Mapping[str, Callable[..., Any]]) -> None:
+    """Runs the stage that the command line names, and prints its figures as JSON.
+
+    A stage returns its milliseconds, alone or with a function that measures its limit.
+    """
+    options = stage_parser(description).parse_args()
+    torch.set_num_threads(options.threads)
+    result = stages[options.stage](options)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    ms, limit = result if isinstance(result, tuple) else (result, lambda: None)
+    print(json.dumps({"ms": ms, "gib": peak, "limit": limit()}))

@@ -42,6 +42,7 @@ void bind_gpu(nb::module_& m);
 void bind_graph(nb::module_& m);
 void bind_sample(nb::module_& m);
 void bind_cluster(nb::module_& m);
+void bind_dense(nb::module_& m);
 void bind_features(nb::module_& m);
 void bind_links(nb::module_& m);
 void bind_ops(nb::module_& m);

@@ -33,6 +33,7 @@ NB_MODULE(_C, m) {
   bind_features(m);
   bind_gpu(m);
   bind_ops(m);
+  bind_dense(m);
   bind_pipeline(m);
   bind_links(m);
   bind_cluster(m);

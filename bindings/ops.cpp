@@ -1,7 +1,6 @@
 #include "khop/ops/ops.h"
 
 #include "common.h"
-#include "khop/ops/dense.h"
 #include "khop/ops/dropout.h"
 
 namespace khop::bindings {
@@ -41,10 +40,6 @@ void bind_ops(nb::module_& m) {
   m.def("join_relations", &join_relations, "context"_a, "relations"_a, "num_sources"_a,
         ReleaseGil());
 
-  m.def("prefers_own_products", &prefers_own_products);
-  m.def("multiply", &multiply, "context"_a, "a"_a, "b"_a, "relu"_a, "out"_a, ReleaseGil());
-  m.def("multiply_transposed", &multiply_transposed, "context"_a, "a"_a, "b"_a, "out"_a,
-        ReleaseGil());
   m.def(
       "dropout",
       [](const Context& context, const Matrix& x, const Factors& gate, double chance,

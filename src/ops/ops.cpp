@@ -120,7 +120,10 @@ void aggregate(const Context& context, const Adjacency& adjacency, const SourceR
   const DType dtype = x.table.rows.dtype;
   const DType sums = accumulator_of(dtype);
   checker.check_sources(x);
-  checker.check_matrix("out", out, adjacency.num_destinations(), out.dtype == sums ? sums : dtype);
+  const bool rounds =
+      dtype == DType::float32 && out.dtype == DType::bfloat16 && !context.device.is_cuda();
+  checker.check_matrix("out", out, adjacency.num_destinations(),
+                       out.dtype == sums || rounds ? out.dtype : dtype);
   const auto [narrower, wider] = std::minmax(out.columns, x.table.rows.columns);
   checker.check_heads(heads_of(how.edge_weights, x, out).count, wider, narrower);
   if (how.edge_weights.columns > 0) {

@@ -79,25 +79,53 @@ KHOP_HOST_DEVICE inline Offset position_at_weight(const DrawRule& rule, Offset f
 
 // Successive draws in proportion to weight, each a binary search. Without replacement the picks
 // are kept sorted, and a draw steps over their shares of the running weight: none is rejected.
-KHOP_HOST_DEVICE inline void pick_by_weight(const DrawRule& rule, const Candidates& list, Rng rng,
-                                            Offset count, Offset* picks) {
-  const Offset start = rule.weight_before(list, list.first);
-  Offset remaining = rule.weight_before(list, list.last) - start;
-  for (Offset i = 0; i < count; ++i) {
-    Offset point = start + rng.below(remaining, i);
-    if (rule.replace) {
-      picks[i] = position_at_weight(rule, list.first, list.last, point);
-      continue;
-    }
-    Offset slot = 0;
-    while (slot < i && point >= rule.weight_before(list, picks[slot])) {
+// A draw is in steps, so that a CPU can run many lists' searches together.
+struct WeightedDraws {
+  Offset start = 0;
+  Offset remaining = 0;
+  Offset point = 0;  // of the running weight, which the current search looks for
+  Offset slot = 0;   // where its pick belongs
+
+  WeightedDraws() = default;
+  KHOP_HOST_DEVICE WeightedDraws(const DrawRule& rule, const Candidates& list)
+      : start(rule.weight_before(list, list.first)),
+        remaining(rule.weight_before(list, list.last) - start) {}
+
+  // The search for draw i.
+  KHOP_HOST_DEVICE Bisection begin(const DrawRule& rule, const Candidates& list, Rng rng, Offset i,
+                                   const Offset* picks) {
+    point = start + rng.below(remaining, i);
+    if (rule.replace) return {list.first, list.last - list.first};
+    for (slot = 0; slot < i && point >= rule.weight_before(list, picks[slot]);) {
       point += rule.weight(list, picks[slot++]);
     }
-    const Offset drawn = position_at_weight(rule, slot > 0 ? picks[slot - 1] + 1 : list.first,
-                                            slot < i ? picks[slot] : list.last, point);
+    const Offset first = slot > 0 ? picks[slot - 1] + 1 : list.first;
+    return {first, (slot < i ? picks[slot] : list.last) - first};
+  }
+
+  KHOP_HOST_DEVICE bool is_before(const DrawRule& rule, Offset position) const {
+    return rule.relation.cumulative_weights[position] <= point;
+  }
+
+  KHOP_HOST_DEVICE void end(const DrawRule& rule, const Candidates& list, Offset i, Offset drawn,
+                            Offset* picks) {
+    if (rule.replace) {
+      picks[i] = drawn;
+      return;
+    }
     for (Offset j = i; j > slot; --j) picks[j] = picks[j - 1];
     picks[slot] = drawn;
     remaining -= rule.weight(list, drawn);
+  }
+};
+
+KHOP_HOST_DEVICE inline void pick_by_weight(const DrawRule& rule, const Candidates& list, Rng rng,
+                                            Offset count, Offset* picks) {
+  WeightedDraws draws(rule, list);
+  for (Offset i = 0; i < count; ++i) {
+    Bisection search = draws.begin(rule, list, rng, i, picks);
+    while (!search.done()) search.step(draws.is_before(rule, search.probe()));
+    draws.end(rule, list, i, search.first, picks);
   }
 }
 
@@ -204,6 +232,12 @@ KHOP_HOST_DEVICE inline bool takes_tail(const DrawRule& rule, const Candidates& 
   return rule.is_dense(list) && (rule.latest || takes_all(rule, eligible));
 }
 
+// Whether `pick` runs pick_by_weight.
+KHOP_HOST_DEVICE inline bool searches_weights(const DrawRule& rule, const Candidates& list,
+                                              Offset eligible) {
+  return rule.weighted && eligible > 0 && !rule.is_filtered(list) && !takes_all(rule, eligible);
+}
+
 // Writes `count` of the ranks `base` to `base + eligible - 1`, as an unweighted rule takes them.
 KHOP_HOST_DEVICE inline void pick_ranks(const DrawRule& rule, Offset base, Offset eligible,
                                         Offset count, Rng rng, Offset* picks, Offset* scratch) {
@@ -222,9 +256,7 @@ KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, 
   const Offset count = rule.count_drawn(eligible);
   if (count == 0) return;
   const bool all = takes_all(rule, eligible);
-  if (rule.weighted && !rule.is_filtered(list) && !all) {
-    return pick_by_weight(rule, list, rng, count, picks);
-  }
+  if (searches_weights(rule, list, eligible)) return pick_by_weight(rule, list, rng, count, picks);
   if (rule.weighted && !all) return pick_by_weight_filtered(rule, list, rng, count, picks);
 
   const bool dense = rule.is_dense(list);

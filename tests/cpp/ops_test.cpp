@@ -2,7 +2,7 @@
 
 #include "base/cpu/kernels.h"
 #include "khop/base/simd.h"
-#include "khop/ops/dense.h"
+#include "khop/ops/attend.h"
 #include "op_cases.h"
 
 namespace khop::test {
@@ -88,26 +88,64 @@ TEST_P(AtEachSimdLevel, RowsCopiedPastTheCacheArriveWhole) {
 
 TEST_P(AtEachSimdLevel, DenseProductsMatchPlainLoops) {
   Random random(2);
-  for (const Offset rows : {0, 5, 1003}) {
+  for (const Offset rows : {0, 5, 2003}) {
     for (const Offset columns : {1, 16, 47, 70}) {
       const Matrix a = random_matrix(random, DType::float32, rows, 13);
       const Matrix b = random_matrix(random, DType::float32, 13, columns);
       const Matrix ab = Context{}.allocate(DType::float32, rows, columns);
-      multiply({3}, a, b, true, ab);
+      const Matrix bias = random_matrix(random, DType::float32, 1, columns);
+      multiply({3}, {a}, b, {.bias = bias, .relu = true}, ab);
       EXPECT_EQ(values_of(ab),
                 values_of(matrix_of(DType::float32, rows, columns, [&](Offset i, Offset j) {
-                  double sum = 0;
+                  double sum = element(bias, 0, j);
                   for (Offset k = 0; k < 13; ++k) sum += element(a, i, k) * element(b, k, j);
                   return std::max(sum, 0.0);
                 })));
-      multiply_transposed({3}, a, ab, b);
+      const Matrix gate = random_matrix(random, DType::float32, rows, columns);
+      multiply_transposed({3}, a, ab, gate, b);
       EXPECT_EQ(values_of(b),
                 values_of(matrix_of(DType::float32, 13, columns, [&](Offset i, Offset j) {
                   double sum = 0;
-                  for (Offset k = 0; k < rows; ++k) sum += element(a, k, i) * element(ab, k, j);
+                  for (Offset k = 0; k < rows; ++k) {
+                    if (element(gate, k, j) > 0) sum += element(a, k, i) * element(ab, k, j);
+                  }
                   return sum;
                 })));
     }
+  }
+}
+
+// With equal scores, attention is a mean. Python's tests compare the rest with autograd.
+TEST_P(AtEachSimdLevel, AttentionWithEqualScoresIsAMeanAndItsTranspose) {
+  Random random(4);
+  const auto floats = [](Offset rows, Offset columns, double value = 0) {
+    return matrix_of(DType::float32, rows, columns, [&](Offset, Offset) { return value; });
+  };
+  for (const Offset width : {1, 3, 16, 21, 100}) {
+    const Adjacency edges = random_adjacency(random, width < 20);
+    const Offset heads = random.among({1, 5});
+    const Matrix x = random_matrix(random, DType::float32, 30, width);
+    const Matrix identities = matrix_of(DType::float32, heads * width, width,
+                                        [&](Offset i, Offset j) { return i % width == j; });
+    const Attention layer{{{x}}, floats(heads, width), floats(24, heads, 1),   0.2,
+                          {},    identities,           {.add = width % 2 == 0}};
+    const Matrix out = floats(24, heads * width);
+    const Matrix shares = floats(edges.num_edges(), heads);
+    attend({3}, edges, layer, out, shares);
+    const AttentionGradients gradients{floats(30, width, 7), floats(heads, width),
+                                       floats(24, heads), floats(heads * width, width),
+                                       floats(1, heads * width)};
+    attend_backward({3}, edges, layer, out, shares, floats(24, heads * width, 1), gradients);
+
+    std::vector<double> means(24);
+    std::vector<double> sent(30);
+    for_each_edge(edges, [&](Offset, Offset s, Offset d) {
+      const double share = 1.0 / static_cast<double>(edges.indptr[d + 1] - edges.indptr[d]);
+      means[d] += share * element(x, s, width - 1);
+      sent[s] += share * static_cast<double>(heads);
+    });
+    for (Offset d = 0; d < 24; ++d) EXPECT_NEAR(element(out, d, out.columns - 1), means[d], 1e-4);
+    for (Offset s = 0; s < 30; ++s) EXPECT_NEAR(element(gradients.x, s, width - 1), sent[s], 1e-3);
   }
 }
 

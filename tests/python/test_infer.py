@@ -44,7 +44,6 @@ def test_inference_equals_the_whole_graphs_forward_pass(device, make, memory, tm
 @pytest.mark.parametrize("make", MODELS[:2] + MODELS[3:4])
 @pytest.mark.parametrize("widths", [(6, 16, 3), (16, 6, 9)])
 def test_layers_that_fit_the_budget_take_the_whole_graph_at_once(make, widths, monkeypatch):
-    monkeypatch.setattr("khop.nn._sage._ROWS_AT_ONCE", 70)
     graph, x, model = random_graph(300, 700), torch.randn(300, widths[0]), make(*widths, 3).eval()
     expected, before = model(graph, x).detach(), x.clone()
     monkeypatch.setattr("khop._inference.run.sample", None)

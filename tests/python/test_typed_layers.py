@@ -49,7 +49,7 @@ def test_a_model_equals_the_loop_over_its_relations(device, make, widths, monkey
     )
     found = values_and_gradients(model, batch)
     assert (type(kinds[0]).__name__ == "Unprojected") == (len(widths) == 3)
-    for module in ("_relational", "_models"):
+    for module in ("_relational", "_rgat", "_models"):
         monkeypatch.setattr(f"khop.nn.{module}.can_join", lambda x: False)
     torch.testing.assert_close(found, values_and_gradients(model, batch))
 

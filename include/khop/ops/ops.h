@@ -71,6 +71,7 @@ struct Aggregation {
 
 // out[d, h, :] = sum over edges e = (s, d) of weights[e, h] * scale[s] * x[s, h, :].
 // If x is only one head wide, all heads share it. If `out` is, it gets the sum of the heads.
+// On the CPU, `out` may be bfloat16 for float32 rows.
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out);
 

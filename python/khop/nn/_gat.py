@@ -5,6 +5,7 @@ import torch
 from khop._base.arguments import as_flag, as_int, as_number, as_share
 from khop._data import gathered
 from khop._graph import Adjacency, Block, Graph
+from khop.nn._attend import Attention, Weights, fused_attention, with_first_rows
 from khop.nn._layer import (
     Channels,
     Inputs,
@@ -17,19 +18,22 @@ from khop.nn._layer import (
     optional_bias,
     with_self_loops,
 )
-from khop.nn._linear import add_bias, dropout, linear, linear_by_head
+from khop.nn._linear import add_bias, dropout, engine_multiplies, linear, linear_by_head, relu
 from khop.ops._autograd import aggregate, softmax
 from khop.ops._kernels import Source
 
+_EDGES_PER_SOURCE = 4  # beyond this, scoring each source once beats the fused operator
 
-def _scorer(weight: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+
+def scorer(weight: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+    """[heads, in]: what gives each head's score from a row that is not yet projected."""
     by_head: torch.Tensor = weight.unflatten(0, (vector.shape[1], -1))
     return (by_head * vector.permute(1, 2, 0)).sum(1)
 
 
 def scores(x: Source, weight: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
     """Each head's projected rows times its vector. That is linear in x, so they are not formed."""
-    return linear(x, _scorer(weight, vector))
+    return linear(x, scorer(weight, vector))
 
 
 def attend(
@@ -40,6 +44,17 @@ def attend(
     if given.projects_first(by_head.shape[1]):
         return aggregate(edges, linear(given.sources, weight), shares)
     return linear_by_head(aggregate(edges, given.sources, shares, shared=True, wide=True), by_head)
+
+
+def _shares(
+    how: Attention, given: Inputs, paired: bool, scorers: tuple[torch.Tensor, torch.Tensor]
+) -> torch.Tensor:
+    if paired:
+        sources, destinations = map(linear, (given.sources, given.destinations), scorers)
+    else:  # a slice of the rows would have a gradient as large as all of them
+        sources, destinations = linear(given.sources, torch.cat(scorers)).chunk(2, 1)
+        destinations = destinations[: given.block.num_dst_nodes]
+    return dropout(softmax(how.edges, None, sources, destinations, how.negative_slope), how.dropout)
 
 
 class GATConv(Layer):
@@ -76,20 +91,31 @@ class GATConv(Layer):
         self.att_src, self.att_dst = glorot(1, heads, out_channels), glorot(1, heads, out_channels)
         self.bias = optional_bias(heads * out_channels if concat else out_channels, bias)
 
-    def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+    def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
-        edges = with_self_loops(self, given.block) if self.add_self_loops else given.block.adjacency
-        weights = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)
-        given = given._replace(sources=gathered(given.sources))
-        scorers = _scorer(weights[0].weight, self.att_src), _scorer(weights[1].weight, self.att_dst)
-        if type(x) is tuple:
-            sources, destinations = map(linear, (given.sources, given.destinations), scorers)
-        else:  # a slice of the rows would have a gradient as large as all of them
-            sources, destinations = linear(given.sources, torch.cat(scorers)).chunk(2, 1)
-            destinations = destinations[: given.block.num_dst_nodes]
-        shares = softmax(edges, None, sources, destinations, self.negative_slope)
-        shares = dropout(shares, self.dropout if self.training else 0.0)
-        out = attend(given, edges, shares, weights[0].weight)
+        edges = with_self_loops(self, given.block) if self.add_self_loops else given.block.by_position
+        weight, of_own = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)
+        scorers = scorer(weight.weight, self.att_src), scorer(of_own.weight, self.att_dst)
+        how = Attention(edges, self.negative_slope, self.dropout if self.training else 0.0)
+        if self._fuses(given, weight.weight):
+            rows, own = given.sources, given.destinations
+            if type(x) is not tuple:
+                rows, own = with_first_rows(rows, edges.num_destinations)
+            parts = scorers[0], linear(own, scorers[1]), weight.weight
+            if self.concat:
+                return fused_attention(how._replace(relu=_relu), rows, Weights(*parts, self.bias))
+            out = fused_attention(how, rows, Weights(*parts, None))
+        else:
+            given = given._replace(sources=gathered(given.sources))
+            shares = _shares(how, given, type(x) is tuple, scorers)
+            out = attend(given, edges, shares, weight.weight)
         if not self.concat:
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
-        return add_bias(out, self.bias)
+        out = add_bias(out, self.bias)
+        return relu(out) if _relu else out
+
+    def _fuses(self, given: Inputs, weight: torch.Tensor) -> bool:
+        if not engine_multiplies(weight, given.sources, given.destinations):
+            return False
+        is_thin = given.block.num_edges <= _EDGES_PER_SOURCE * given.block.num_src_nodes
+        return is_thin and not given.projects_first(self.out_channels)

@@ -38,6 +38,11 @@ class Unprojected(dict[str, Source]):
         widest = max(layer.in_features for layer in projections.values())
         self.columns = widest + _LINE_COLUMNS - widest % _LINE_COLUMNS
 
+    def through(self, node_type: str, weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The weight and bias that give, from a type's features, `weight` times their projection."""
+        projection = self.projections[node_type]
+        return weight @ projection.weight, weight @ projection.bias
+
     def matrices(self) -> torch.Tensor:
         """[types, out, columns]"""
         parts = [self.projections[t] for t in self]

@@ -11,27 +11,33 @@ from khop._base.rows import is_sparse, sparse_matrix
 from khop._data import Rows, gathered
 from khop._graph import Adjacency
 from khop.ops._autograd import Gradients, Saved, aggregate
-from khop.ops._kernels import Source, row_major
+from khop.ops._kernels import Maybe, Source, row_major
 
 _OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
 
 
+def is_float32(x: Source) -> bool:
+    """Whether the engine's own products can read it."""
+    return x.device.type == "cpu" and x.dtype == torch.float32 and not is_sparse(x)
+
+
 def _is_own(x: torch.Tensor) -> bool:
-    return _OWN_PRODUCTS and x.is_cpu and x.dtype == torch.float32
+    return _OWN_PRODUCTS and is_float32(x)
 
 
-def multiply_into(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> None:
+def _multiply_into(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, relu: bool = False) -> None:
     if _is_own(a):
-        C.multiply(context(), row_major(a), row_major(b), relu, out)
+        C.multiply(context(), [row_major(a)], row_major(b), C.Finish(None, False, relu), out)
         return
     torch.mm(a, b, out=out)
     if relu:
         out.relu_()
 
 
-def _transposed_product(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor) -> None:
-    if _is_own(a):
-        C.multiply_transposed(context(), row_major(a), row_major(b), out)
+def _transposed_product(out: torch.Tensor, a: torch.Tensor, b: torch.Tensor, gate: Maybe) -> None:
+    """a.T @ b. Only the engine takes a gate, and b is then zero where that is not positive."""
+    if gate is not None or _is_own(a):
+        C.multiply_transposed(context(), row_major(a), row_major(b), gate, out)
     else:
         torch.mm(a.t(), b, out=out)
 
@@ -70,7 +76,7 @@ class _PooledLinear(torch.autograd.Function):
         tiles = _tiles(out, sizes, heads), _tiles(x, sizes, heads), weight.flatten(0, 1)
         for part, rows, matrix in zip(*tiles, strict=True):
             if len(rows):
-                multiply_into(part, rows, matrix.t(), relu)
+                _multiply_into(part, rows, matrix.t(), relu)
         ctx.sizes = sizes
         ctx.save_for_backward(x, weight, out if relu else None)
         return out
@@ -79,7 +85,10 @@ class _PooledLinear(torch.autograd.Function):
     def backward(ctx: Saved, grad: torch.Tensor) -> Gradients:
         x, weight, active = ctx.saved_tensors
         sizes, (runs, heads, after, before) = ctx.sizes, weight.shape
-        grad = grad if active is None else _through_relu(grad, active)
+        # Where only the weight's product reads the gradient, that can apply ReLU's mask itself.
+        is_read_once = not torch.is_grad_enabled() and not ctx.needs_input_grad[0]
+        if active is not None and not (is_read_once and runs * heads == 1 and is_float32(x)):
+            grad, active = _through_relu(grad, active), None
         grads, grad_x, grad_weight = _tiles(grad, sizes, heads), None, None
         if torch.is_grad_enabled():  # these gradients need ones of their own
             pairs = zip(grads, _tiles(x, sizes, heads), strict=True)
@@ -92,12 +101,12 @@ class _PooledLinear(torch.autograd.Function):
             tiles = _tiles(grad_x, sizes, heads), grads, weight.flatten(0, 1)
             for part, rows, matrix in zip(*tiles, strict=True):
                 if len(rows):
-                    multiply_into(part, rows, matrix)
+                    _multiply_into(part, rows, matrix)
         if ctx.needs_input_grad[2]:
             grad_weight = empty(runs * heads * before, after, x.dtype, x.device)
             tiles = grad_weight.split(before), _tiles(x, sizes, heads), grads
             for part, rows, given in zip(*tiles, strict=True):
-                _transposed_product(part, rows, given)
+                _transposed_product(part, rows, given, active)
             grad_weight = grad_weight.view(runs, heads, before, after).mT
         return grad_x, None, grad_weight, None
 
@@ -178,6 +187,13 @@ def compute_dtype(weight: torch.Tensor) -> torch.dtype:
     device = weight.device.type
     casts = torch.is_autocast_enabled(device) and weight.dtype != torch.float64
     return torch.get_autocast_dtype(device) if casts else weight.dtype
+
+
+def engine_multiplies(weight: torch.Tensor, *inputs: Source) -> bool:
+    """Whether a layer can use the engine's operators that end in a product."""
+    if torch.compiler.is_compiling() or compute_dtype(weight) != torch.float32:
+        return False
+    return all(map(is_float32, (weight, *inputs)))
 
 
 def linear(x: Source, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:

@@ -6,6 +6,7 @@ import torch
 
 from khop.nn._gat import GATConv
 from khop.nn._gcn import GCNConv
+from khop.nn._linear import engine_multiplies
 from khop.nn._sage import SAGEConv
 
 _PER_NODE = 24  # degrees, scales, offsets and the order of communities
@@ -18,7 +19,9 @@ def whole_graph_floats(layer: torch.nn.Module, nodes: int, edges: int) -> float:
     """
     if type(layer) is SAGEConv and layer.aggr != "max":
         before, after = layer.in_channels[0], layer.out_channels
-        per_node, per_edge = after + (min(before, after) if before != after else 0), 0
+        per_node, per_edge = after * (1 + (after < before)), 0
+        if not engine_multiplies(layer.lin_r.weight):
+            per_node = 3 * max(before, after) + after
     elif type(layer) is GCNConv:
         per_node, per_edge = max(layer.in_channels, layer.out_channels) + layer.out_channels, 2
     elif type(layer) is GATConv:

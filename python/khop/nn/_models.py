@@ -18,7 +18,8 @@ from khop.nn._joined import can_join
 from khop.nn._layer import Layer, is_private, rows_for
 from khop.nn._linear import dropout as drop_rows
 from khop.nn._memory import whole_graph_floats
-from khop.nn._relational import RGATLayer, RGCNConv
+from khop.nn._relational import RGCNConv
+from khop.nn._rgat import RGATLayer
 from khop.nn._sage import SAGEConv
 from khop.nn._stack import Activations, NodeIds, Stack, each
 
@@ -47,7 +48,7 @@ class _Model(Stack):
     def _step(self, depth: int, block: Block | TypedBlock, x: Activations) -> Activations:
         conv, last = self.convs[depth], depth == self._depth - 1
         drops = self.training and self.dropout > 0
-        if not last and not drops and type(conv) is SAGEConv and is_private(conv):
+        if not last and not drops and type(conv) in (SAGEConv, GATConv) and is_private(conv):
             return cast(torch.Tensor, conv(block, x, _relu=True))
         x = conv(block, rows_for(conv, x))
         return x if last else each(partial(self._drop, after_relu=True), x)

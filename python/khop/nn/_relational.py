@@ -26,7 +26,7 @@ from khop.ops._kernels import Source
 from khop.ops._relations import CROSS_REDUCERS, across_relations
 
 
-def _typed_inputs(
+def typed_inputs(
     layer: Layer, graph: object, x: Mapping[str, Source], relations: Sequence[RelationKey]
 ) -> TypedBlock:
     name = type(layer).__name__
@@ -72,7 +72,7 @@ class HeteroConv(Layer):
     def forward(
         self, block: Graph | TypedBlock, x: Mapping[str, Source]
     ) -> dict[str, torch.Tensor]:
-        block = _typed_inputs(self, block, x, self.relations)
+        block = typed_inputs(self, block, x, self.relations)
         results = []
         for key, layer in zip(self.relations, self.layers, strict=True):
             x = {**x, **rows_for(layer, {t: x[t] for t in key[::2]})}  # gathered once for all
@@ -115,7 +115,7 @@ class RGCNConv(Layer):
     def forward(
         self, block: Graph | TypedBlock, x: Mapping[str, Source]
     ) -> dict[str, torch.Tensor]:
-        block = _typed_inputs(self, block, x, self.relations)
+        block = typed_inputs(self, block, x, self.relations)
         for t, rows in x.items():
             if rows.shape[1:] != (self.in_channels,) and not isinstance(x, Unprojected):
                 shapes = f"{list(rows.shape)} instead of [n, {self.in_channels}]"
@@ -141,63 +141,3 @@ class RGCNConv(Layer):
                 message = linear(aggregate(edges, given.sources, mean=True, wide=True), weight.t())
             out[key[2]] = out[key[2]] + message
         return out
-
-
-class RGATLayer(Layer):
-    """Attention within each relation, summed, plus the node's own row."""
-
-    def __init__(self, before: int, width: int, heads: int, relations: list[RelationKey]) -> None:
-        super().__init__()
-        self.attention = HeteroConv(
-            {
-                key: GATConv(before, width, heads, add_self_loops=False, bias=False)
-                for key in relations
-            }
-        )
-        self.root = torch.nn.Linear(before, width * heads)
-
-    def joins(self) -> bool:
-        """Whether no one would miss the calls of the relations' own layers, or has changed one."""
-        parts = [*self.attention.layers]
-        if not all(type(part) is GATConv and is_private(part) for part in parts):
-            return False
-        settings = {
-            (p.heads, p.negative_slope, p.dropout * p.training, p.add_self_loops, p.bias, p.concat)
-            for p in cast(list[GATConv], parts)
-        }
-        is_as_made = len(settings) == 1 and settings.pop()[3:] == (False, None, True)
-        return is_as_made and is_private(self.attention) and self.attention.cross == "sum"
-
-    def forward(self, block: TypedBlock, x: Mapping[str, Source]) -> dict[str, torch.Tensor]:
-        if can_join(x) and self.joins():
-            relations = self.attention.relations
-            block = _typed_inputs(self, block, x, relations)
-            check_parameters(self, block)
-            return self._forward_joined(Joined(block, relations, x))
-        messages = self.attention(block, rows_for(self.attention, x))
-        own = {t: first_rows(rows, block.num_dst_nodes[t]) for t, rows in x.items()}
-        return {
-            t: linear(own[t], self.root.weight) + self.root.bias + messages.get(t, 0) for t in own
-        }
-
-    def _forward_joined(self, joined: Joined) -> dict[str, torch.Tensor]:
-        parts = cast(list[GATConv], [*self.attention.layers])
-        first, weights = parts[0], torch.stack([part.lin.weight for part in parts])
-        heads, by_head = first.heads, weights.unflatten(1, (first.heads, -1))
-
-        def scores(vectors: list[torch.Tensor], of_destinations: bool) -> torch.Tensor:
-            scorers = (torch.cat(vectors).unsqueeze(2) @ by_head).squeeze(2)
-            scorers = joined.adapted(scorers, of_destinations).flatten(1)
-            if of_destinations:
-                return edge_dot(joined.lists_by_relation(), joined.own, scorers, heads)
-            return edge_dot(joined.edges_by_relation(), joined.sources, scorers, heads)
-
-        of_edges = scores([part.att_src for part in parts], of_destinations=False)
-        of_lists = scores([part.att_dst for part in parts], of_destinations=True)
-        shares = softmax(joined.lists, of_edges, None, of_lists, first.negative_slope)
-        shares = dropout(shares, first.dropout if first.training else 0.0)
-        sums = aggregate(joined.lists, joined.sources, shares, shared=True, wide=True)
-        messages = linear_by_run(
-            sums, joined.counts, joined.adapted(weights).unflatten(1, (heads, -1))
-        )
-        return joined.output(messages, self.root.weight, self.root.bias)

@@ -4,19 +4,18 @@ import torch
 import torch.nn.functional as F
 
 from khop._base.arguments import as_choice, as_flag, as_int
-from khop._base.engine import empty
-from khop._base.rows import is_sparse
+from khop._base.engine import C, context, empty
 from khop._data import gathered
 from khop._graph import Adjacency, Block, Graph
 from khop.nn._layer import Channels, Inputs, Layer, LayerInput, as_channels, layer_inputs
-from khop.nn._linear import add_bias, compute_dtype, linear, multiply_into
+from khop.nn._linear import add_bias, compute_dtype, engine_multiplies, linear
 from khop.ops import _kernels
 from khop.ops._autograd import Gradients, Saved, aggregate, extremum, send
 from khop.ops._kernels import Source
 
 # cuBLAS's fast kernels, and khop's 16-byte loads, need rows that start at multiples of 16 bytes.
 _TENSOR_CORE_COLUMNS = 8
-_ROWS_AT_ONCE = 2048  # their input and output stay in cache
+_LINE_COLUMNS = 32  # of bfloat16, which the CPU's products take a cache line at a time
 
 
 class _OwnAndNeighbours(torch.autograd.Function):
@@ -45,14 +44,6 @@ class _OwnAndNeighbours(torch.autograd.Function):
         return None, grad_x, None, None, None
 
 
-def _runs_in_place(given: Inputs, weight: torch.Tensor) -> bool:
-    x = given.sources
-    if torch.compiler.is_compiling() or torch.is_grad_enabled() or is_sparse(x):
-        return False
-    is_plain = weight.is_cpu and x.dtype == weight.dtype == compute_dtype(weight)
-    return is_plain and given.block.adjacency.is_lasting
-
-
 def _whole_graph_in_place(
     edges: Adjacency,
     x: torch.Tensor,
@@ -62,25 +53,30 @@ def _whole_graph_in_place(
     bias: torch.Tensor | None,
     relu: bool,
 ) -> torch.Tensor:
-    """Without gradients. It aggregates the narrower rows, and finishes a few rows at a time."""
-    width = len(of_own)
-    narrows = width < x.shape[1]
-    sums = aggregate(edges, linear(x, of_neighbours) if narrows else x, mean=mean)
-    out = sums if sums.shape[1] == width else empty(len(x), width, x.dtype, x.device)
-    last = of_own.new_zeros(width) if bias is None else bias
-    weight = torch.cat([of_own, *[of_neighbours] * (not narrows), last.unsqueeze(1)], dim=1)
-    joined = x.new_ones(_ROWS_AT_ONCE, weight.shape[1])
-    for to, own, summed in zip(*(t.split(_ROWS_AT_ONCE) for t in (out, x, sums)), strict=True):
-        rows = joined[: len(to)]
-        rows[:, : x.shape[1]] = own
-        if narrows:
-            to += linear(rows, weight)
-        else:
-            rows[:, x.shape[1] : -1] = summed
-            multiply_into(to, rows, weight.t())
-        if relu:
-            to.relu_()
+    """Without gradients. It aggregates the narrower rows into the result, and finishes there."""
+    x, narrows = _kernels.row_major(x), len(of_own) < x.shape[1]
+    if narrows:
+        out = aggregate(edges, linear(x, of_neighbours), mean=mean)
+        parts, weight = [x], of_own
+    else:
+        out = empty(edges.num_destinations, len(of_own), x.dtype, x.device)
+        sums = _kernels.aggregate_into(out[:, : x.shape[1]], edges, x, mean=mean)
+        parts, weight = [x, sums], torch.cat([of_own, of_neighbours], dim=1)
+    finish = C.Finish(None if bias is None else bias.contiguous().unsqueeze(0), narrows, relu)
+    C.multiply(context(), parts, weight.t().contiguous(), finish, out)
     return out
+
+
+def _runs_in_place(given: Inputs, weight: torch.Tensor) -> bool:
+    is_plain = engine_multiplies(weight, given.sources) and not torch.is_grad_enabled()
+    return is_plain and given.block.adjacency.is_lasting
+
+
+def _joined_dtype(given: torch.dtype, weight: torch.Tensor) -> torch.dtype:
+    """The product's own where the engine can write it. Otherwise 16-bit features are widened."""
+    wanted = compute_dtype(weight)
+    rounds = weight.is_cpu and (given, wanted) == (torch.float32, torch.bfloat16)
+    return wanted if rounds or wanted == given else _kernels.sum_dtype(given)
 
 
 def sage(
@@ -107,11 +103,10 @@ def sage(
     else:
         last = of_own.new_zeros(width) if bias is None else bias
         weight = torch.cat([of_own, of_neighbours, last.unsqueeze(1)], dim=1)
-        if weight.is_cuda:
-            weight = F.pad(weight, (0, -weight.shape[1] % _TENSOR_CORE_COLUMNS))
-        # 16-bit features beside wider weights are widened as they are read.
-        dtype = given.sources.dtype
-        dtype = dtype if compute_dtype(weight) == dtype else _kernels.sum_dtype(dtype)
+        dtype = _joined_dtype(given.sources.dtype, weight)
+        if weight.is_cuda or dtype == torch.bfloat16:
+            step = _TENSOR_CORE_COLUMNS if weight.is_cuda else _LINE_COLUMNS
+            weight = F.pad(weight, (0, -weight.shape[1] % step))
         joined = _OwnAndNeighbours.apply(edges, given.sources, mean, weight.shape[1], dtype)
         return linear(joined, weight, relu)
     out = add_bias(out + linear(given.destinations, of_own), bias)

@@ -59,7 +59,7 @@ def _as(matrix: Maybe, dtype: torch.dtype) -> Maybe:
     return None if matrix is None else row_major(matrix.to(dtype))
 
 
-def _source(x: Source) -> C.SourceRows:
+def source_rows(x: Source) -> C.SourceRows:
     if isinstance(x, Rows):
         return C.SourceRows(x.native_table(), x.ids)
     return C.SourceRows(C.Table(row_major(x)), None)
@@ -80,13 +80,16 @@ def aggregate_into(
     transposed: bool = False,
 ) -> torch.Tensor:
     factors = _as(weights, sum_dtype(x.dtype)), _as(source_scale, sum_dtype(x.dtype))
-    C.aggregate(*_native(adjacency, transposed), _source(x), *factors, mean, out)
+    C.aggregate(*_native(adjacency, transposed), source_rows(x), *factors, mean, out)
     return out
 
 
 def copy_into(out: torch.Tensor, x: Source) -> None:
     """Fills `out` with the first rows of `x`."""
-    if isinstance(x, Rows):
+    if isinstance(x, Rows) and (x.dtype, out.dtype) == (torch.float32, torch.bfloat16):
+        singles = torch.arange(len(out) + 1, device=out.device)  # a sum of one row is rounded
+        aggregate_into(out, Adjacency(singles, singles[:-1], None, len(out)), x)
+    elif isinstance(x, Rows):
         C.gather_into(context(out.device), x.native_table(), x.ids[: len(out)], out)
     else:
         out.copy_(x[: len(out)])
@@ -128,7 +131,7 @@ def sum_edges(
     ids = edges.edge_ids if len(edges.edge_ids) else torch.arange(len(values), device=values.device)
     out = empty(_rows(adjacency, by_source), values.shape[1], dtype, values.device)
     by_edge = C.Adjacency(edges.indptr, ids, None, len(values))
-    C.aggregate(where, by_edge, _source(values), None, None, False, out)
+    C.aggregate(where, by_edge, source_rows(values), None, None, False, out)
     return out
 
 
@@ -139,7 +142,7 @@ def sum_edges(
 def edge_dot(adjacency: Adjacency, x: Source, y: torch.Tensor, heads: int) -> torch.Tensor:
     out = empty(adjacency.num_edges, heads, sum_dtype(x.dtype), x.device)
     y = y if y.dtype == x.dtype else y.to(out.dtype)
-    C.edge_dot(*_native(adjacency), _source(x), row_major(y), out)
+    C.edge_dot(*_native(adjacency), source_rows(x), row_major(y), out)
     return out
 
 
@@ -158,7 +161,7 @@ def extremum(
         for dtype in (sum_dtype(x.dtype), torch.int64)
     )
     values = _as(values, out.dtype)
-    C.extremum(*_native(adjacency), _source(x), values, C.BinaryOp[op], largest, out, positions)
+    C.extremum(*_native(adjacency), source_rows(x), values, C.BinaryOp[op], largest, out, positions)
     return out, positions
 
 

@@ -3,6 +3,7 @@
 // The linker keeps one copy of an inline function, and might keep this file's, with instructions
 // that the CPU lacks. So everything here is private to the file, and calls no shared inline code.
 #include "base/cpu/column_kernels.h"
+#include "base/cpu/head_kernels.h"
 #include "base/cpu/panel_kernels.h"
 
 #ifdef __SSE2__
@@ -134,6 +135,8 @@ constexpr FloatKernels<T> kFloatKernels{sum_rows<T>,
 extern const Kernels KHOP_KERNELS;
 const Kernels KHOP_KERNELS{kPanelWidth,
                            multiply_panel<>,
+                           dot_heads<>,
+                           mix_rows,
                            copy_rows,
                            kFloatKernels<Float16>,
                            kFloatKernels<BFloat16>,

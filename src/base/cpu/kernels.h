@@ -57,24 +57,40 @@ struct FloatKernels {
   void (*narrow)(const A* from, Offset count, T* to);
 };
 
-// out = a * b, or out += a * b, for a panel b that is zero-padded to Kernels::panel_width columns.
+// out = a * b, for a panel b that is zero-padded to Kernels::panel_width columns. Then come the
+// bias, what `out` held, and ReLU, each if asked.
 struct PanelProduct {
-  const float* a;  // element (i, k) is a[i * row_step + k * depth_step]
+  const float* a = nullptr;  // element (i, k) is a[i * row_step + k * depth_step]
+  Offset row_step = 0;
+  Offset depth_step = 1;
+  const float* panel = nullptr;
+  float* out = nullptr;
+  Offset out_step = 0;
+  Offset rows = 0;
+  Offset depth = 0;
+  Offset columns = 0;
+  const float* bias = nullptr;
+  bool add = false;
+  bool relu = false;
+};
+
+// Several weighted sums of the same rows: outs[o] = the sum over i of weight (i, o) times row i.
+struct Mixture {
+  const float* weights;  // element (i, o) is weights[i * row_step + o * out_step]
   Offset row_step;
-  Offset depth_step;
-  const float* panel;
-  float* out;
   Offset out_step;
-  Offset rows;
-  Offset depth;
-  Offset columns;
+  float* const* outs;
+  Offset count;
   bool add;
-  bool relu;
 };
 
 struct Kernels {
   Offset panel_width;
   void (*multiply_panel)(const PanelProduct& product);
+  // out[i * heads + h] = row i . vector h, for vectors that lie end to end.
+  void (*dot_heads)(const RowSlices& rows, const float* vectors, Offset heads, float* out);
+  // For rows that are in cache: it reads no pointer past the last.
+  void (*mix_rows)(const RowSlices& rows, const Mixture& mixture);
   // Copies whole rows of bytes to out, out + stride, ... With `bypass_cache` they go straight to
   // memory, which saves reading the lines that they overwrite.
   void (*copy_rows)(const RowSlices& rows, std::byte* out, Offset stride, bool bypass_cache);

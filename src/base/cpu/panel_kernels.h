@@ -10,6 +10,15 @@ constexpr int kPanelVectors = kBytes == 64 ? 4 : 2;
 constexpr int kPanelRows = 6;  // with the panel's vectors, as many sums as there are registers for
 constexpr Offset kPanelWidth = Offset{kPanelVectors} * kLanes<float>;
 
+// The end of a row, from `column` on, where less than a vector is left.
+[[gnu::noinline]] void finish_few(const PanelProduct& p, Vector<float, kLanes<float>> sums,
+                                  Offset column, float* to) {
+  for (Offset c = 0; c < p.columns - column; ++c) {
+    const float sum = sums[c] + (p.bias != nullptr ? p.bias[column + c] : 0) + (p.add ? to[c] : 0);
+    to[c] = p.relu && sum < 0 ? 0 : sum;
+  }
+}
+
 // The rows from `first` on; where fewer than kPanelRows are left, the last is computed again.
 template <int Count>
 void multiply_tile(const PanelProduct& p, Offset first) {
@@ -41,12 +50,14 @@ void multiply_tile(const PanelProduct& p, Offset first) {
       if (i >= rows) continue;
       float* to = p.out + (first + i) * p.out_step + v * kStep;
       const Offset left = p.columns - v * kStep;
-      const Floats sum = p.relu ? (sums[i][v] < 0 ? Floats{} : sums[i][v]) : sums[i][v];
+      Floats sum = sums[i][v];
       if (left >= kStep) {
-        store_raw(to, p.add ? sum + load<kStep>(to) : sum);
-        continue;
+        if (p.bias != nullptr) sum += load<kStep>(p.bias + v * kStep);
+        if (p.add) sum += load<kStep>(to);
+        store_raw(to, p.relu ? (sum < 0 ? Floats{} : sum) : sum);
+      } else {
+        finish_few(p, sum, v * kStep, to);
       }
-      for (Offset c = 0; c < left; ++c) to[c] = p.add ? to[c] + sum[c] : sum[c];
     }
   }
 }

@@ -13,6 +13,13 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency,
   const MatrixView<const A> edge_weights(how.edge_weights);
   const MatrixView<const A> source_scale(how.source_scale);
   const bool narrows = out.dtype != dtype_of<A>();
+  const auto narrow = [&](const A* sums, Offset row) {
+    if constexpr (std::is_same_v<T, float>) {
+      kernels().bfloat16.narrow(sums, out.columns, out.row<BFloat16>(row));
+    } else {
+      kernel.narrow(sums, out.columns, out.row<T>(row));
+    }
+  };
   const auto scale_of = [&](Offset row) {
     return how.mean && adjacency.degree(row) > 0 ? 1 / static_cast<A>(adjacency.degree(row)) : 1;
   };
@@ -50,7 +57,7 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency,
                         adds ? addend.data() : sums + head * heads.width);
         for (Offset c = 0; adds && c < std::ssize(addend); ++c) sums[c] += addend[c];
       }
-      if (whole && narrows) kernel.narrow(sums, out.columns, out.row<T>(piece.row));
+      if (whole && narrows) narrow(sums, piece.row);
     };
   };
 
@@ -63,7 +70,7 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency,
     for (Offset i = first + 1; i < last; ++i) {
       for (Offset c = 0; c < out.columns; ++c) sums[c] += partials[i * out.columns + c];
     }
-    if (narrows) return kernel.narrow(sums, out.columns, out.row<T>(row));
+    if (narrows) return narrow(sums, row);
     std::copy_n(sums, out.columns, out.row<A>(row));
   });
 }

@@ -14,36 +14,47 @@ namespace {
 constexpr Offset kGroup = 64;  // lists whose searches overlap
 constexpr Offset kAhead = 48;
 constexpr Offset kListsAhead = 16;
-constexpr Offset kWeightsAhead = 4;
 constexpr Offset kManyNodes = Offset{1} << 19;
 constexpr Offset kEdgeBytes = 28;  // an id, a source while it is relabelled, and both ends
 
 using Group = std::array<Candidates, kGroup>;
+using Searches = std::array<Bisection, kGroup>;
 
-// Bisects all lists in step, and stores where each search ends in `bound`.
+// Runs `count` searches in step. Each probe is fetched from `table` while the others take theirs.
+template <class T, class IsBefore>
+void bisect_together(Searches& searches, Offset count, const T* table, const IsBefore& is_before) {
+  std::array<int, kGroup> active;
+  int size = 0;
+  for (int i = 0; i < count; ++i) {
+    __builtin_prefetch(table + searches[i].probe());
+    active[size] = i;
+    size += searches[i].done() ? 0 : 1;
+  }
+  while (size > 0) {
+    const int before = std::exchange(size, 0);
+    for (int turn = 0; turn < before; ++turn) {
+      const int i = active[turn];
+      Bisection search = searches[i];
+      search.step(is_before(i, search.probe()));
+      __builtin_prefetch(table + search.probe());
+      searches[i] = search;
+      active[size] = i;
+      size += search.done() ? 0 : 1;
+    }
+  }
+}
+
+// Bisects all lists by time, and stores where each search ends in `bound`.
 template <class IsBefore>
 void narrow(const DrawRule& rule, Group& lists, Offset count, Offset Candidates::*bound,
             const IsBefore& is_before) {
-  const RelationView& view = rule.relation;
-  std::array<Bisection, kGroup> searches;
-  const auto prefetch = [&](const Bisection& search) {
-    if (view.times != nullptr) {
-      __builtin_prefetch(view.times + search.probe());
-    } else {
-      __builtin_prefetch(view.indices + search.probe());
-    }
-  };
-  for (Offset i = 0; i < count; ++i) {
-    prefetch(searches[i] = {lists[i].first, lists[i].last - lists[i].first});
-  }
-  for (bool active = true; active;) {
-    active = false;
-    for (Offset i = 0; i < count; ++i) {
-      if (searches[i].done()) continue;
-      searches[i].step(is_before(lists[i], searches[i].probe()));
-      prefetch(searches[i]);
-      active = true;
-    }
+  Searches searches;
+  for (Offset i = 0; i < count; ++i) searches[i] = {lists[i].first, lists[i].last - lists[i].first};
+  const auto test = [&](Offset i, Offset at) { return is_before(lists[i], at); };
+  if (rule.relation.times != nullptr) {
+    bisect_together(searches, count, rule.relation.times, test);
+  } else {
+    bisect_together(searches, count, rule.relation.indices, test);
   }
   for (Offset i = 0; i < count; ++i) lists[i].*bound = searches[i].first;
 }
@@ -75,12 +86,30 @@ void for_each_group(const DrawRule& rule, const Frontier& frontier, const Visit&
   }
 }
 
-// Fetches a short list's running weights whole, and what the first steps of a search in a long
-// one will probe.
-void prefetch_weights(const DrawRule& rule, const Candidates& list) {
-  const Offset step = std::max<Offset>(8, (list.last - list.first) / 16);
-  for (Offset at = list.last - 1; at >= list.first; at -= step) {
-    __builtin_prefetch(rule.relation.cumulative_weights + at);
+// A list that waits for pick_by_weight.
+struct WeightedList {
+  Candidates list;
+  Rng rng;
+  Offset first_pick;
+};
+
+// pick_by_weight on several lists at once, one draw after another.
+void pick_together(const DrawRule& shared, std::span<const WeightedList> lists, Offset* picks) {
+  const DrawRule rule = shared;  // a copy, which no store can be taken to change
+  const Offset count = std::ssize(lists);
+  std::array<WeightedDraws, kGroup> draws;
+  Searches searches;
+  for (Offset i = 0; i < count; ++i) draws[i] = {rule, lists[i].list};
+  for (Offset draw = 0; count > 0 && draw < rule.fanout; ++draw) {
+    for (Offset i = 0; i < count; ++i) {
+      const auto& [list, rng, first_pick] = lists[i];
+      searches[i] = draws[i].begin(rule, list, rng, draw, picks + first_pick);
+    }
+    bisect_together(searches, count, rule.relation.cumulative_weights,
+                    [&](Offset i, Offset at) { return draws[i].is_before(rule, at); });
+    for (Offset i = 0; i < count; ++i) {
+      draws[i].end(rule, lists[i].list, draw, searches[i].first, picks + lists[i].first_pick);
+    }
   }
 }
 
@@ -112,19 +141,24 @@ void reserve(Offset edges, Draws& draws) {
 void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   Offset* ends = draws.offsets.extend(frontier.size());
   Growing<Offset> scratch;
+  std::vector<WeightedList> waiting;
   for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
     for (Offset i = 0; i < count; ++i) {
-      if (rule.weighted && i + kWeightsAhead < count) {
-        prefetch_weights(rule, lists[i + kWeightsAhead]);
-      }
       const Offset eligible = rule.count_eligible(lists[i]);
       const Offset drawn = rule.count_drawn(eligible);
-      scratch.truncate(0);
-      pick(rule, lists[i], eligible,
-           node_rng(rule, frontier.ids[first + i], frontier.root(first + i)),
-           draws.edge_ids.extend(drawn), scratch.extend(drawn * scratch_per_pick(rule)));
+      const Rng rng = node_rng(rule, frontier.ids[first + i], frontier.root(first + i));
+      Offset* picks = draws.edge_ids.extend(drawn);
       ends[first + i] = draws.edge_ids.size();
+      if (searches_weights(rule, lists[i], eligible)) {
+        __builtin_prefetch(rule.relation.cumulative_weights + lists[i].last - 1);
+        waiting.push_back({lists[i], rng, ends[first + i] - drawn});
+        continue;
+      }
+      scratch.truncate(0);
+      pick(rule, lists[i], eligible, rng, picks, scratch.extend(drawn * scratch_per_pick(rule)));
     }
+    if (rule.weighted) pick_together(rule, waiting, draws.edge_ids.data());
+    waiting.clear();
   });
 }
 
