@@ -16,7 +16,6 @@ import torch
 import workload as w
 
 
-
 def step_ms(dgl: Any, given: w.Arrays) -> float:
     g = dgl.graph(("csc", (given["indptr"], given["indices"], torch.tensor([], dtype=torch.int64))))
     g.ndata["feat"], g.ndata["label"] = given["x"], given["y"]

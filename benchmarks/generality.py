@@ -1,4 +1,4 @@
-"""Times khop beside its peers away from the usual job: on cnr2000, at other widths and batch sizes."""
+"""Times khop beside its peers on a real graph, cnr2000, at other widths and batch sizes."""
 
 import argparse
 import itertools

@@ -119,7 +119,9 @@ def typed_arrays(scale: float) -> tuple[dict[Any, torch.Tensor], Arrays, torch.T
         ("field", "covers", "paper", 6.7),
         ("author", "joins", "institute", 21),
     ]:
-        ends = np.repeat(range(counts[destination]), random_degrees(rng, counts[destination], degree))
+        ends = np.repeat(
+            range(counts[destination]), random_degrees(rng, counts[destination], degree)
+        )
         edges = torch.from_numpy(np.stack([rng.integers(counts[source], size=len(ends)), ends]))
         pairs[source, name, destination] = edges
         if source != destination:

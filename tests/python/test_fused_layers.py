@@ -112,7 +112,9 @@ def test_rgat_adds_each_relation_in_place(unprojected, calls, monkeypatch):
     model = nn.RGAT(widths, 8, 3, 2, graph=graph, heads=2)
     model._relations = 0 if unprojected else 10**6
     x = [torch.randn(len(sample.n_id[t]), width) for t, width in widths.items()]
-    assert_equals_float64(model, lambda f, *x: f(sample, dict(zip(widths, x, strict=True)))["paper"], *x)
+    assert_equals_float64(
+        model, lambda f, *x: f(sample, dict(zip(widths, x, strict=True)))["paper"], *x
+    )
     assert len(calls) == 8
     assert {given[2].shape[1] for given in calls[:4]} == ({6, 3, 9} if unprojected else {8})
 

@@ -84,12 +84,25 @@ class _Attend(torch.autograd.Function):
         heads, width = w.scorers.shape
         of_x = _floats(*x.shape) if wanted[0] else None
         of_scorers, of_scores = _floats(heads, width), _floats(*w.own_scores.shape)
-        of_weight, of_bias = _floats(heads * width, len(w.weight) // heads), _floats(1, len(w.weight))
+        of_weight, of_bias = (
+            _floats(heads * width, len(w.weight) // heads),
+            _floats(1, len(w.weight)),
+        )
         results = C.AttentionGradients(of_x, of_scorers, of_scores, of_weight, of_bias)
         layer = _native(how, x, w, factors, adds)
-        C.attend_backward(context(), how.edges.native(), layer, out, shares, row_major(grad), results)
+        C.attend_backward(
+            context(), how.edges.native(), layer, out, shares, row_major(grad), results
+        )
         of_weight = of_weight.view(heads, width, -1).mT.flatten(0, 1)
-        return None, first, of_x, of_scorers, of_scores, of_weight, of_bias[0] if wanted[4] else None
+        return (
+            None,
+            first,
+            of_x,
+            of_scorers,
+            of_scores,
+            of_weight,
+            of_bias[0] if wanted[4] else None,
+        )
 
 
 def fused_attention(how: Attention, x: Source, w: Weights, onto: Maybe = None) -> torch.Tensor:
@@ -116,7 +129,7 @@ class _WithFirstRows(torch.autograd.Function):
 def with_first_rows(x: Source, count: int) -> tuple[Source, Source]:
     """`x`, for `fused_attention` alone, and its first rows.
 
-    A plain slice would have a gradient as large as `x`. This one's is added to that of `x` in place.
+    A plain slice's gradient is as large as `x`. This one's is added to that of `x` in place.
     """
     if isinstance(x, torch.Tensor) and x.requires_grad:
         both: tuple[Source, Source] = _WithFirstRows.apply(x, count)

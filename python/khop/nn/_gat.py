@@ -93,7 +93,9 @@ class GATConv(Layer):
 
     def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
-        edges = with_self_loops(self, given.block) if self.add_self_loops else given.block.by_position
+        edges = (
+            with_self_loops(self, given.block) if self.add_self_loops else given.block.by_position
+        )
         weight, of_own = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)
         scorers = scorer(weight.weight, self.att_src), scorer(of_own.weight, self.att_dst)
         how = Attention(edges, self.negative_slope, self.dropout if self.training else 0.0)

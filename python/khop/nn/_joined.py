@@ -39,7 +39,7 @@ class Unprojected(dict[str, Source]):
         self.columns = widest + _LINE_COLUMNS - widest % _LINE_COLUMNS
 
     def through(self, node_type: str, weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The weight and bias that give, from a type's features, `weight` times their projection."""
+        """The weight and bias that take a type's features to `weight` times their projection."""
         projection = self.projections[node_type]
         return weight @ projection.weight, weight @ projection.bias
 

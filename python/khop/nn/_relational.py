@@ -1,26 +1,23 @@
 """Layers for typed graphs."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import torch
 
 from khop._base.arguments import as_choice, as_int, as_list, check_mapping
 from khop._graph import Graph, RelationKey, Schema, TypedBlock
-from khop.nn._gat import GATConv
 from khop.nn._joined import Joined, Unprojected, can_join
 from khop.nn._layer import (
     Layer,
     check_module,
     check_parameters,
     glorot,
-    is_private,
     layer_inputs,
     optional_bias,
     rows_for,
 )
-from khop.nn._linear import add_bias, dropout, first_rows, linear, linear_by_run
-from khop.ops._autograd import aggregate, edge_dot, softmax
+from khop.nn._linear import add_bias, first_rows, linear, linear_by_run
+from khop.ops._autograd import aggregate
 from khop.ops._checks import as_typed_block, check_rows
 from khop.ops._kernels import Source
 from khop.ops._relations import CROSS_REDUCERS, across_relations
