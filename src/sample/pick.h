@@ -84,7 +84,6 @@ struct WeightedDraws {
   Offset start = 0;
   Offset remaining = 0;
   Offset point = 0;  // of the running weight, which the current search looks for
-  Offset slot = 0;   // where its pick belongs
 
   WeightedDraws() = default;
   KHOP_HOST_DEVICE WeightedDraws(const DrawRule& rule, const Candidates& list)
@@ -96,8 +95,12 @@ struct WeightedDraws {
                                    const Offset* picks) {
     point = start + rng.below(remaining, i);
     if (rule.replace) return {list.first, list.last - list.first};
-    for (slot = 0; slot < i && point >= rule.weight_before(list, picks[slot]);) {
-      point += rule.weight(list, picks[slot++]);
+    Offset slot = 0;
+    for (Offset j = 0; j < i; ++j) {  // all of them, since a branch that left early would be missed
+      const Offset before = rule.weight_before(list, picks[j]);
+      const Offset passes = point >= before ? 1 : 0;
+      point += -passes & (rule.relation.cumulative_weights[picks[j]] - before);
+      slot += passes;
     }
     const Offset first = slot > 0 ? picks[slot - 1] + 1 : list.first;
     return {first, (slot < i ? picks[slot] : list.last) - first};
@@ -109,13 +112,13 @@ struct WeightedDraws {
 
   KHOP_HOST_DEVICE void end(const DrawRule& rule, const Candidates& list, Offset i, Offset drawn,
                             Offset* picks) {
-    if (rule.replace) {
-      picks[i] = drawn;
-      return;
+    if (!rule.replace) remaining -= rule.weight(list, drawn);
+    for (Offset j = 0; j < i && !rule.replace; ++j) {
+      const Offset held = picks[j];
+      picks[j] = held < drawn ? held : drawn;
+      drawn = held < drawn ? drawn : held;
     }
-    for (Offset j = i; j > slot; --j) picks[j] = picks[j - 1];
-    picks[slot] = drawn;
-    remaining -= rule.weight(list, drawn);
+    picks[i] = drawn;
   }
 };
 

@@ -12,11 +12,6 @@ namespace {
 constexpr Offset kAhead = 32;
 constexpr Offset kSparsest = 16;  // graph nodes per batch node at which the array still wins
 
-Offset home_of(Offset node, Offset root, Offset slots) {
-  return scale_to(mix((static_cast<std::uint64_t>(root) << 32) | static_cast<std::uint64_t>(node)),
-                  slots);
-}
-
 }  // namespace
 
 // marks[node] is `base` plus the node's row. A set leaves `base` above every mark that it wrote,
@@ -63,6 +58,12 @@ NodeSet::~NodeSet() {
   DirectMap::spares().push_back(std::move(direct_));
 }
 
+inline Offset NodeSet::home_of(NodeId node, NodeId root) const {
+  const std::uint64_t hash = mix((static_cast<std::uint64_t>(root) << 32) | node);
+  if (root + 1 >= std::ssize(regions_)) return scale_to(hash, slots_.size());
+  return regions_[root] + scale_to(hash, regions_[root + 1] - regions_[root]);
+}
+
 // The slot that holds the node, or the free one where it belongs.
 inline NodeSet::Slot& NodeSet::slot_of(NodeId node, NodeId root, Offset home) const {
   for (Offset at = home;; at = at + 1 < slots_.size() ? at + 1 : 0) {
@@ -80,7 +81,7 @@ void NodeSet::for_each_slot(const NodeId* nodes, const NodeId* roots, Offset cou
   std::array<Offset, kAhead> homes{};
   const auto root_of = [&](Offset i) { return disjoint_ ? roots[i] : 0; };
   const auto look_ahead = [&](Offset i) {
-    homes[i % kAhead] = home_of(nodes[i], root_of(i), slots_.size());
+    homes[i % kAhead] = home_of(nodes[i], root_of(i));
     __builtin_prefetch(&slots_[homes[i % kAhead]], 1);
   };
   for (Offset i = 0; i < std::min(kAhead, count); ++i) look_ahead(i);
@@ -91,12 +92,26 @@ void NodeSet::for_each_slot(const NodeId* nodes, const NodeId* roots, Offset cou
   }
 }
 
+// Gives each root two slots for every node that it has, and for each of the `count` to come.
+void NodeSet::make_regions(const NodeId* roots, Offset count) {
+  const auto add_runs = [&](const auto* values, Offset size) {
+    for (Offset first = 0, last = 0; first < size; first = last) {
+      while (last < size && values[last] == values[first]) ++last;
+      if (values[first] + 2 > std::ssize(regions_)) regions_.resize(values[first] + 2);
+      regions_[values[first] + 1] += 2 * (last - first);
+    }
+  };
+  add_runs(roots, count);
+  add_runs(roots_.data(), roots_.size());
+  std::partial_sum(regions_.begin(), regions_.end(), regions_.begin());
+}
+
 // Makes the map ready for `extra` more nodes.
-void NodeSet::reserve(Offset extra) {
+void NodeSet::reserve(const NodeId* new_roots, Offset extra) {
   const Offset most = size() + (disjoint_ ? extra : std::min(extra, num_nodes_));
   require(most <= kMaxNodes, "the sample could pass ", kMaxNodes,
           " nodes of one type; use fewer seeds or smaller fan-outs");
-  if (direct_ || slots_.size() > most + most / 2) return;
+  if (direct_ || (slots_.size() > most + most / 2 && (regions_.empty() || extra == 0))) return;
   if (!disjoint_ && num_nodes_ <= most * kSparsest) {
     slots_ = {};
     direct_ = DirectMap::borrow(num_nodes_);
@@ -105,6 +120,9 @@ void NodeSet::reserve(Offset extra) {
     }
     return;
   }
+  // Regions fit one addition, so they are made only for one that at least doubles the set.
+  regions_.clear();
+  if (disjoint_ && extra >= size()) make_regions(new_roots, extra);
   slots_ = pooled_array<Slot>(2 * most + 1);
   std::memset(slots_.data(), -1, slots_.bytes());
   const std::vector<NodeId> nodes(ids_.data(), ids_.data() + size());
@@ -116,7 +134,7 @@ void NodeSet::reserve(Offset extra) {
 
 void NodeSet::add(NodeId* nodes, const NodeId* roots, Offset count) {
   if (count == 0) return;
-  reserve(count);
+  reserve(roots, count);
   auto next = static_cast<NodeId>(size());
   // Every node is written after the last row, and only a new one advances it: no branch to miss.
   const Offset room = disjoint_ ? count : std::min(count, num_nodes_ + 1);
@@ -150,7 +168,7 @@ void NodeSet::add(NodeId* nodes, const NodeId* roots, Offset count) {
 }
 
 void NodeSet::find(NodeId* nodes, const NodeId* roots, Offset count) {
-  reserve(0);
+  reserve(nullptr, 0);
   if (!direct_) {
     for_each_slot(nodes, roots, count, [&](Offset i, const Slot& slot) { nodes[i] = slot.row; });
     return;

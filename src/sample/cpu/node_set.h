@@ -30,7 +30,9 @@ class NodeSet {
     NodeId row;  // negative in a free slot
   };
 
-  void reserve(Offset extra);
+  void make_regions(const NodeId* roots, Offset count);
+  void reserve(const NodeId* new_roots, Offset extra);
+  Offset home_of(NodeId node, NodeId root) const;
   Slot& slot_of(NodeId node, NodeId root, Offset home) const;
   template <class Visit>
   void for_each_slot(const NodeId* nodes, const NodeId* roots, Offset count, const Visit& visit);
@@ -41,6 +43,8 @@ class NodeSet {
   Growing<Offset> roots_;
   std::unique_ptr<DirectMap> direct_;
   Array<Slot> slots_;
+  // Where each root's slots start, or empty. A root's edges come together, and so stay in cache.
+  std::vector<Offset> regions_;
 };
 
 }  // namespace khop
