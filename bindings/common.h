@@ -49,6 +49,8 @@ void bind_ops(nb::module_& m);
 void bind_partition(nb::module_& m);
 void bind_pipeline(nb::module_& m);
 void bind_queue(nb::module_& m);
+void bind_subgraphs(nb::module_& m);
+void bind_walks(nb::module_& m);
 
 }  // namespace khop::bindings
 

@@ -36,6 +36,8 @@ NB_MODULE(_C, m) {
   bind_dense(m);
   bind_pipeline(m);
   bind_links(m);
+  bind_subgraphs(m);
+  bind_walks(m);
   bind_cluster(m);
   bind_queue(m);
   bind_partition(m);

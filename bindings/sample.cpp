@@ -15,6 +15,7 @@ const std::map<std::string, bool SampleOptions::*> kFlags = {
     {"disjoint", &SampleOptions::disjoint},   {"induced", &SampleOptions::induced},
     {"resample", &SampleOptions::resample},   {"timed", &SampleOptions::timed},
     {"inclusive", &SampleOptions::inclusive}, {"latest", &SampleOptions::latest},
+    {"labor", &SampleOptions::labor},         {"subgraph", &SampleOptions::subgraph},
 };
 
 void make_options(SampleOptions* self, std::vector<std::vector<Offset>> fanouts,

@@ -22,6 +22,30 @@ KHOP_HOST_DEVICE inline Offset scale_to(std::uint64_t bits, Offset bound) {
 #endif
 }
 
+// A random permutation of the 32-bit numbers for each key, on one number or on a vector of them.
+template <class Words>
+[[gnu::always_inline]] KHOP_HOST_DEVICE inline Words scramble(Words words, std::uint64_t key) {
+  words = (words ^ static_cast<std::uint32_t>(key)) * 0xed5ad4bbU;
+  words = ((words ^ (words >> 15)) + static_cast<std::uint32_t>(key >> 32)) * 0xac4c1b51U;
+  return (words ^ (words >> 15)) * 0x31848babU;
+}
+
+// Turns 32 uniform bits into an exponential draw, -ln(1 - bits / 2^32), in units of 2^-32. It is
+// never zero. No library's logarithm has the same bits everywhere, so this sums the series of
+// atanh.
+KHOP_HOST_DEVICE inline Offset exponential(std::uint32_t bits) {
+  constexpr std::uint64_t kOne = std::uint64_t{1} << 32;
+  constexpr std::uint64_t kLnTwo = 2977044472;
+  std::uint64_t rest = kOne - bits;
+  std::uint64_t halvings = 0;
+  for (; rest <= kOne / 2; rest *= 2) ++halvings;
+  const std::uint64_t z = ((kOne - rest) << 32) / (kOne + rest);
+  const std::uint64_t square = (z * z) >> 32;
+  std::uint64_t series = 0;
+  for (std::uint64_t odd = 15; odd > 1; odd -= 2) series = ((series + kOne / odd) * square) >> 32;
+  return static_cast<Offset>(halvings * kLnTwo + 2 * (z + ((z * series) >> 32)) + 1);
+}
+
 class Rng {
  public:
   Rng() = default;

@@ -13,6 +13,8 @@ struct RelationView {
   const Time* source_times = nullptr;
   const Offset* cumulative_weights = nullptr;
   const Offset* zeros_before = nullptr;
+  Offset num_edges = 0;
+  int source_type = 0;
 
   KHOP_HOST_DEVICE Offset edge_id(Offset position) const {
     return edge_ids != nullptr ? edge_ids[position] : position;
@@ -31,7 +33,9 @@ inline RelationView view_of(const Relation& relation, const std::vector<NodeType
           relation.times.data(),
           types[relation.source_type].times.data(),
           relation.cumulative_weights.data(),
-          relation.zeros_before.data()};
+          relation.zeros_before.data(),
+          relation.indices.size(),
+          relation.source_type};
 }
 
 // SelfLoops as a kernel reads them. Both are null if there are none.

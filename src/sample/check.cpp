@@ -21,6 +21,10 @@ void check_options(const Graph& graph, const SampleOptions& options) {
           "window, inclusive and temporal=\"last\" need seed_time");
   require(!options.latest || !(options.weighted || options.replace),
           "temporal=\"last\" draws nothing, so it cannot be weighted or replace");
+  require(!options.labor || !(options.replace || options.latest),
+          "labor takes each node's lowest ranks, so it cannot replace or be temporal=\"last\"");
+  require(!options.subgraph || (options.induced && !options.replace && !options.resample),
+          "a subgraph holds every edge among its nodes once, so it cannot replace or resample");
   require(options.window.value_or(0) >= 0, "window is ", options.window.value_or(0),
           ", but must not be negative");
 }

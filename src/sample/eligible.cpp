@@ -18,7 +18,10 @@ DrawRule eligibility_rule(const RelationView& view, const SampleOptions& options
 
 DrawRule hop_rule(DrawRule rule, const SampleOptions& options, std::uint64_t random_seed,
                   int relation, Offset hop) {
-  rule.rng = seeded_rng(random_seed).branch(hop).branch(relation);
+  // LABOR's numbers belong to the sources, whichever relation reaches them.
+  const int stream = options.labor ? rule.relation.source_type : relation;
+  rule.rng = seeded_rng(random_seed).branch(hop).branch(stream);
+  rule.labor = options.labor;
   rule.fanout = options.fanouts[relation][hop];
   rule.replace = options.replace;
   rule.latest = options.latest;

@@ -40,6 +40,7 @@ struct DrawRule {
   bool latest = false;
   bool timed = false;
   bool inclusive = false;
+  bool labor = false;
   Time window = -1;                  // negative for none
   const Time* root_times = nullptr;  // when timed
   const Offset* excluded = nullptr;

@@ -1,7 +1,7 @@
 // How one node draws from its eligible edges. Every back end runs these functions.
 #pragma once
 
-#include "sample/eligible.h"
+#include "sample/labor.h"
 
 namespace khop {
 
@@ -43,24 +43,6 @@ KHOP_HOST_DEVICE inline void pick_subset(Rng rng, Offset base, Offset size, Offs
   for (Offset i = 0; i < count; ++i) {
     picks[i] = base + rng.below(spare + i + 1, i);
     if (!insert(picks[i])) insert(picks[i] = base + spare + i);
-  }
-}
-
-// Heap sort, which needs neither recursion nor scratch.
-KHOP_HOST_DEVICE inline void sort_offsets(Offset* values, Offset count) {
-  const auto sink = [&](Offset value, Offset at, Offset size) {
-    for (Offset child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
-      if (child + 1 < size && values[child + 1] > values[child]) ++child;
-      if (values[child] <= value) break;
-      values[at] = values[child];
-    }
-    values[at] = value;
-  };
-  for (Offset at = count / 2; at-- > 0;) sink(values[at], at, count);
-  for (Offset size = count - 1; size > 0; --size) {
-    const Offset value = values[size];
-    values[size] = values[0];
-    sink(value, 0, size);
   }
 }
 
@@ -238,7 +220,8 @@ KHOP_HOST_DEVICE inline bool takes_tail(const DrawRule& rule, const Candidates& 
 // Whether `pick` runs pick_by_weight.
 KHOP_HOST_DEVICE inline bool searches_weights(const DrawRule& rule, const Candidates& list,
                                               Offset eligible) {
-  return rule.weighted && eligible > 0 && !rule.is_filtered(list) && !takes_all(rule, eligible);
+  return rule.weighted && !rule.labor && eligible > 0 && !rule.is_filtered(list) &&
+         !takes_all(rule, eligible);
 }
 
 // Writes `count` of the ranks `base` to `base + eligible - 1`, as an unweighted rule takes them.
@@ -259,6 +242,7 @@ KHOP_HOST_DEVICE inline void pick(const DrawRule& rule, const Candidates& list, 
   const Offset count = rule.count_drawn(eligible);
   if (count == 0) return;
   const bool all = takes_all(rule, eligible);
+  if (rule.labor && !all) return pick_lowest(rule, list, count, picks);
   if (searches_weights(rule, list, eligible)) return pick_by_weight(rule, list, rng, count, picks);
   if (rule.weighted && !all) return pick_by_weight_filtered(rule, list, rng, count, picks);
 

@@ -35,6 +35,7 @@ SampleCase random_case(std::uint64_t seed) {
     options.latest = !options.replace && !options.weighted && random.one_in(2);
     if (random.one_in(2)) options.window = random.below(8);
   }
+  options.labor = !options.replace && !options.latest && seed % 3 == 0;
 
   Graph graph = Graph::build({}, types, edges);
   Seeds seeds{{}, seed};

@@ -73,6 +73,7 @@ SampleCase hub_case(int seed) {
   options.weighted = (seed & 2) != 0;
   options.timed = (seed & 4) != 0;
   options.latest = options.timed && !options.replace && !options.weighted && random.one_in(2);
+  options.labor = !options.replace && !options.latest && seed >= 192;
   if (options.timed) edges.times = random.array(size, 10);
   if (options.timed && !random.one_in(3)) types[0].times = random.array(nodes, 10);
   if (options.weighted) edges.weights = random.array<float>(size, random.among({3, 10000}));
@@ -89,7 +90,7 @@ SampleCase hub_case(int seed) {
 
 TEST(WarpForms, DrawFromHubsWhatTheCpuDraws) {
   const Context gpu = gpu_context();
-  for (int seed = 0; seed < 192 && !HasFailure(); ++seed) {
+  for (int seed = 0; seed < 288 && !HasFailure(); seed += seed < 192 ? 1 : 2) {
     SCOPED_TRACE(seed);
     const SampleCase c = hub_case(seed);
     expect_equal(PendingSample(gpu, pin(gpu, c.graph), c.options, c.seeds).finish(gpu),

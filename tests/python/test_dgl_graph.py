@@ -192,11 +192,11 @@ def test_graphs_and_blocks_can_be_copied_after_a_backward_pass(duplicate):
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: dgl.to_block, AttributeError, "does not offer dgl.to_block"),
-        (lambda: dgl.nn.GINConv, AttributeError, "does not offer dgl.nn.GINConv"),
+        (lambda: dgl.knn_graph, AttributeError, "does not offer dgl.knn_graph"),
+        (lambda: dgl.nn.EdgeConv, AttributeError, "does not offer dgl.nn.EdgeConv"),
         (lambda: fn.prod, AttributeError, "does not offer dgl.function.prod"),
-        (lambda: diamond().add_edges, AttributeError, "does not offer DGLGraph.add_edges"),
-        (lambda: dgl.DGLGraph(), NotImplementedError, "use dgl.graph"),
+        (lambda: diamond().pull, AttributeError, "does not offer DGLGraph.pull"),
+        (lambda: dgl.DGLGraph([]), NotImplementedError, "use dgl.graph"),
         (lambda: diamond().nodes[0], NotImplementedError, "by id"),
         (lambda: shop()["user", :, "item"], NotImplementedError, "one edge type"),
         (lambda: diamond().apply_edges(fn.copy_u("h", "m"), [0]), NotImplementedError, "some of"),

@@ -150,7 +150,7 @@ def test_pair_graphs_hold_the_edges_and_uniform_negatives(device):
 
 
 def test_dgls_seed_fixes_the_draws_and_a_loader_pickles(monkeypatch):
-    monkeypatch.setattr(dgl.dataloading._samplers, "_generator", None)
+    monkeypatch.setattr(dgl._seeds, "_generator", None)
 
     def loader(seed):
         dgl.seed(seed)
@@ -185,11 +185,6 @@ def test_ddp_ranks_split_the_seeds(tmp_path):
     assert result.stdout == f"2 {list(range(12))}\n", result.stderr
 
 
-class OwnSampler(NeighborSampler):
-    def sample_blocks(self, g, seed_nodes, exclude_eids=None):
-        raise AssertionError
-
-
 def links(ids, **options):
     return DataLoader(complete(), ids, as_edge_prediction_sampler(NeighborSampler([1]), **options))
 
@@ -198,13 +193,13 @@ def links(ids, **options):
     ("call", "error", "words"),
     [
         (lambda: NeighborSampler([1], edge_dir="out"), NotImplementedError, "edge_dir"),
-        (lambda: DataLoader(complete(), [0], OwnSampler([1])), NotImplementedError, "OwnSampler"),
+        (lambda: DataLoader(complete(), [0], object()), TypeError, "method `sample`"),
         (
             lambda: DataLoader(complete(), [0], NeighborSampler([1]), sampler=[0]),
             NotImplementedError,
             "'sampler'",
         ),
-        (lambda: dgl.dataloading.ShaDowKHopSampler, AttributeError, "does not offer"),
+        (lambda: dgl.dataloading.SpotTarget, AttributeError, "does not offer"),
         (lambda: DataLoader(complete(), [12], NeighborSampler([1])), IndexError, "12"),
         (
             lambda: DataLoader(shop(), [0], MultiLayerFullNeighborSampler(1)),

@@ -46,6 +46,9 @@ def members(title, kind):
 
 
 def names_in(module, seen):
+    """A name is spelled out where it stands highest, and is an alias elsewhere."""
+    for name in sorted(module.__all__):
+        seen.setdefault(getattr(module, name), f"{module.__name__}.{name}")
     for name in sorted(module.__all__):
         title, value = f"{module.__name__}.{name}", getattr(module, name)
         if isinstance(value, types.ModuleType):

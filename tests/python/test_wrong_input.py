@@ -28,7 +28,7 @@ GROUPS += dgl_graph_calls, dgl_layer_calls, dgl_loading_calls
 @pytest.mark.parametrize("group", GROUPS)
 def test_a_wrong_value_is_refused_by_name(group, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # "false" is a fine name for a folder
-    monkeypatch.setattr("khop.dgl.dataloading._samplers._generator", None)
+    monkeypatch.setattr("khop.dgl._seeds._generator", None)
     found = [f"{definition(c.function)}: {fault}" for c in group() for fault in faults(c)[0]]
     assert not found, "\n".join(found)
 

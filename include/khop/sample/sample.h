@@ -21,6 +21,8 @@ struct SampleOptions {
   bool inclusive = false;
   bool latest = false;
   std::optional<Time> window = {};
+  bool labor = false;
+  bool subgraph = false;  // every layer will take all the edges; needs `induced`
 
   bool operator==(const SampleOptions&) const = default;
   Offset hops() const { return fanouts.empty() ? 0 : std::ssize(fanouts.front()); }

@@ -10,6 +10,7 @@ from khop._data.columns.table import EngineTable, MissingTable, Rows, Table, gat
 from khop._data.columns.tensors import table_of
 from khop._data.contents import Contents, Place, Tables, labelled
 from khop._data.dataset import Dataset, as_dataset, contents_of, dataset_of, open_whole
+from khop._data.graphs import GraphDataset, starts_of
 from khop._data.ids import IdArray
 from khop._data.manifest import Feature, import_record
 from khop._data.open import open_dataset, verify_stored

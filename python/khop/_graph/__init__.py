@@ -17,7 +17,6 @@ from khop._graph.build import MAX_NODES, as_pairs, from_edges
 from khop._graph.graph import Graph, graph_of, structure_of
 from khop._graph.relations import (
     REVERSE_PREFIX,
-    Edges,
     Reverses,
     add_reverse_relations,
     edges_of,
@@ -25,4 +24,4 @@ from khop._graph.relations import (
     with_relations,
 )
 from khop._graph.schema import PLAIN, Axis, ByRelation, ByType, Key, RelationKey, Schema, is_key
-from khop._graph.structure import RELATION_ARRAYS, Structure
+from khop._graph.structure import RELATION_ARRAYS, Edges, Structure

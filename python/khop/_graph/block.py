@@ -82,10 +82,11 @@ class Bipartite:
     same_type: bool
     e_id: torch.Tensor | None = None
     degrees: Degrees | None = None  # None for a whole graph, which knows its own
+    nodes: torch.Tensor | None = None  # the node in each row of a subgraph, where one may repeat
 
     def __reduce__(self) -> tuple[object, ...]:
         edges = self.adjacency.to(self.device)  # without what the engine has worked out
-        return Bipartite, (edges, self.same_type, self.e_id, self.degrees)
+        return Bipartite, (edges, self.same_type, self.e_id, self.degrees, self.nodes)
 
     @property
     def num_src_nodes(self) -> int:
@@ -136,7 +137,7 @@ class Bipartite:
     @cached_property
     def looped(self) -> Adjacency:
         """The edges without the graph's self-loops, and then one loop at the end of each list."""
-        loops = (None, True) if self.degrees is None else self.degrees.loop_test()
+        loops = (self.nodes, True) if self.degrees is None else self.degrees.loop_test()
         made = C.with_self_loops(context(self.device), self.adjacency.native(), *loops)
         return self._like(Adjacency(made.indptr, made.indices[:, 0], None, self.num_src_nodes))
 

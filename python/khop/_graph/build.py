@@ -50,6 +50,23 @@ def from_csc(
     return _build(schema, counts, lists, [len(e[0]) for e in ends], weight, time, node_time)
 
 
+def reverse(graph: Structure) -> Structure:
+    types, relations = graph.schema.types, graph.schema.relations
+    listed = [graph.edges(r) for r in range(len(relations))]
+    pairs, weight, time = (
+        {key[::-1]: value for key, value in zip(relations.keys, values, strict=True)}
+        if relations.typed
+        else values[0]
+        for values in zip(*((e.pairs.flip(0), e.weight, e.time) for e in listed), strict=True)
+    )
+    node_time = types.pack([arrays.get("times") for arrays in graph.node_arrays])
+    new = from_edges(pairs, types.pack(graph.node_counts), weight, time, node_time)
+    hidden = {relations.keys[r][::-1]: ids for r, ids in graph.ids_at(graph.hidden).items()}
+    for r, key in enumerate(new.schema.relations.keys if hidden else ()):
+        new.hidden.append(new.positions_of(r, hidden.get(key, listed[0].pairs[0, :0])))
+    return new.to(graph.device, graph.pinned)
+
+
 def _build(
     schema: Schema,
     counts: list[int],

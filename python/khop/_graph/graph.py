@@ -69,6 +69,14 @@ class Graph:
         """
         return graph_of(self._structure.to(torch.device("cuda"), pinned=True), type(self))
 
+    def reverse(self) -> "Graph":
+        """A new graph whose edges point the other way, to sample or walk along out-edges.
+
+        An edge keeps its id, weight and time, so the same edge columns fit both graphs. The
+        relation (a, r, b) becomes (b, r, a).
+        """
+        return graph_of(build.reverse(structure_of(self, "reverse")), type(self))
+
     @property
     def device(self) -> torch.device:
         """Where samples are made. For a pinned graph it is "cuda", meaning the current GPU."""

@@ -1,7 +1,6 @@
 """Graphs made from the relations of others, and which relations mirror each other."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
 import torch
 
@@ -9,28 +8,13 @@ from khop._base.engine import C, context
 from khop._graph.build import from_edges
 from khop._graph.graph import Graph, graph_of, structure_of
 from khop._graph.schema import RelationKey, Schema
-from khop._graph.structure import Arrays, Structure
+from khop._graph.structure import Arrays, Edges, Structure
 
 REVERSE_PREFIX = "rev_"
 
 
-class Edges(NamedTuple):
-    """A relation as a user would give it, in order of edge id."""
-
-    pairs: torch.Tensor
-    weight: torch.Tensor | None
-    time: torch.Tensor | None
-
-    def select(self, ids: torch.Tensor) -> "Edges":
-        weight, time = (None if values is None else values[ids] for values in self[1:])
-        return Edges(self.pairs[:, ids], weight, time)
-
-
 def edges_of(graph: Graph, relation: int) -> Edges:
-    whole = structure_of(graph, "listing the edges")
-    pairs, time = C.list_edges(context(), whole.native, relation, None)
-    arrays = whole.edge_arrays[relation]
-    return Edges(pairs.view(2, -1), arrays.get("weights"), time if "times" in arrays else None)
+    return structure_of(graph, "listing the edges").edges(relation)
 
 
 def with_relations(graph: Graph, relations: dict[RelationKey, Edges]) -> Graph:

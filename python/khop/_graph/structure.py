@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -15,6 +15,18 @@ from khop._graph.schema import Schema
 
 RELATION_ARRAYS = ("indptr", "indices", "edge_ids", "times", "cumulative_weights", "zeros_before")
 Arrays = dict[str, torch.Tensor]
+
+
+class Edges(NamedTuple):
+    """A relation as a user would give it, in order of edge id."""
+
+    pairs: torch.Tensor
+    weight: torch.Tensor | None
+    time: torch.Tensor | None
+
+    def select(self, ids: torch.Tensor) -> "Edges":
+        weight, time = (None if values is None else values[ids] for values in self[1:])
+        return Edges(self.pairs[:, ids], weight, time)
 
 
 @dataclass(eq=False, repr=False)
@@ -65,6 +77,11 @@ class Structure:
 
     def require_whole(self, use: str) -> None:
         """Raises for the graph of a partitioned dataset."""
+
+    def edges(self, relation: int) -> Edges:
+        pairs, time = C.list_edges(context(), self.native, relation, None)
+        arrays = self.edge_arrays[relation]
+        return Edges(pairs.view(2, -1), arrays.get("weights"), time if "times" in arrays else None)
 
     def positions_of(self, relation: int, ids: torch.Tensor) -> torch.Tensor:
         return self.native.positions_of(context(), relation, ids)

@@ -112,7 +112,8 @@ class Batch(Sample):
     def seed_mask(self) -> torch.Tensor | dict[Any, torch.Tensor]:
         """A flag for each of `input_id`: false where the loader only fills up a batch.
 
-        That is a repeat that evens out the ranks' steps, or a row that `pad=True` has added.
+        That is a repeat that evens out the ranks' steps, a row that `pad=True` has added, or a
+        node of a subgraph that is none of the loader's seeds.
         """
         return self._by_input(
             [(ids >= 0) & (not self._step.padding) for ids in self._step.input_ids]

@@ -18,6 +18,7 @@ def with_padding(recipe: Recipe) -> Recipe:
         "a typed graph": graph.schema.typed,
         "partitions": isinstance(recipe.data, PartitionedDataset),
         "a graph without edges": not any(graph.edge_counts),
+        "subgraph=True": "subgraph" in options.flags,
         "induced=True": "induced" in options.flags,
         "resample=True": "resample" in options.flags,
         f"more than {C.MAX_PADDED_HOPS} hops": hops > C.MAX_PADDED_HOPS,

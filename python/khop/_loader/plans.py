@@ -1,6 +1,6 @@
 """Plans: which seeds or pairs each step of an epoch starts from."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import torch
@@ -10,14 +10,17 @@ from khop._base.engine import C
 from khop._base.sharing import portable
 from khop._data import Dataset
 from khop._graph import RelationKey, Structure, structure_of
-from khop._loader.batch import Batch, LinkBatch
-from khop._sampling import NO_IDS
+from khop._loader.batch import Batch, Columns, LinkBatch, Step
+from khop._sampling import NO_IDS, Hops
 
 
 class Plan(Protocol):
-    batch: type[Batch]
     keys: Sequence[object]  # what its inputs are given by: node types or relations
     size: int  # how many items an epoch has
+
+    @property
+    def batch(self) -> Callable[[Hops, Step, Columns, Columns], Batch]:
+        """Makes the kind of batch that has this plan's fields."""
 
     def epoch(self, schedule: C.Schedule, parts: C.PartitionedGraph | None = None) -> C.Epoch:
         """`parts` is where to look edges up, if the graph is partitioned."""
@@ -48,7 +51,7 @@ class NodePlan:
 
 
 class LinkPlan:
-    batch: type[Batch] = LinkBatch
+    batch = LinkBatch
 
     def __init__(
         self,
@@ -88,3 +91,17 @@ class LinkPlan:
             for t in self._inputs
         ]
         return [self.keys, inputs, options.negatives, options.fixed, self._graph.ids_at(excluded)]
+
+
+def all_nodes(graph: Structure) -> list[torch.Tensor]:
+    return [torch.arange(count, device="cpu") for count in graph.node_counts]
+
+
+def places_of(graph: Structure, seeds: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Each node's position among the seeds of its type, or -1."""
+    places = [torch.full([count], -1, device="cpu") for count in graph.node_counts]
+    for own, ids in zip(places, seeds, strict=True):
+        own[ids] = torch.arange(len(ids), device="cpu")
+        if (own >= 0).sum() < len(ids):
+            raise ValueError("seeds holds a node twice, but a subgraph has each node once")
+    return places

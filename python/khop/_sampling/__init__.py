@@ -8,6 +8,15 @@ from khop._sampling.access import access_probability
 from khop._sampling.degrees import LazyDegrees
 from khop._sampling.hops import Hops
 from khop._sampling.neighbours import NeighbourSampler, draw_across, sample
-from khop._sampling.options import NO_IDS, Fanouts, Options, as_hops, node_seeds
+from khop._sampling.options import NO_IDS, Fanouts, Options, as_hops, node_ids, node_seeds
 from khop._sampling.sampled import Sample, hops_of, mapped
 from khop._sampling.samplers import HopSampler, Sampler, UserSampler
+from khop._sampling.subgraphs import BudgetSampler, seeds_alone, subgraph
+from khop._sampling.walks import (
+    most_visited,
+    pinsage_neighbors,
+    random_walks,
+    round_trips,
+    walk,
+    walk_options,
+)

@@ -1,14 +1,24 @@
 """What a sample is inside khop: its tensors, listed by node type and by relation."""
 
 import itertools
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import torch
 
 from khop._base.engine import C
 from khop._base.sharing import TensorMap, map_tensors
-from khop._graph import Adjacency, Bipartite, Block, Degrees, Schema, Structure, TypedBlock
+from khop._graph import (
+    Adjacency,
+    Bipartite,
+    Block,
+    Degrees,
+    Schema,
+    Structure,
+    TypedBlock,
+    bipartite_of,
+    block_of_pairs,
+)
 from khop._sampling.degrees import LazyDegrees
 
 
@@ -30,6 +40,7 @@ class Hops:
     has_edge_ids: bool = True  # whether `edge_ids` are rows of the dataset's edge columns
     graph: Structure | None = None  # what it was drawn from, until it is pickled
     extras: dict[str, object] = field(default_factory=dict)  # a user's own attributes
+    is_subgraph: bool = False  # whether every layer takes all the nodes and edges
 
     @staticmethod
     def of(graph: Structure, options: C.SampleOptions, seeds: C.Seeds, drawn: C.Sample) -> "Hops":
@@ -51,6 +62,7 @@ class Hops:
                 for r, (_, t) in enumerate(graph.schema.endpoints)
             ],
             graph=graph,
+            is_subgraph="subgraph" in options.flags,
         )
 
     def __getstate__(self) -> dict[str, object]:
@@ -64,6 +76,8 @@ class Hops:
 
     @cached_property
     def blocks(self) -> list[Block | TypedBlock]:
+        if self.is_subgraph:
+            return [self._whole_block()]
         reached = [list(itertools.accumulate(counts)) for counts in self.nodes_per_hop]
         layers: list[Block | TypedBlock] = []
         for hop in reversed(range(len(reached[0]) - 1)):
@@ -74,6 +88,16 @@ class Hops:
             else:
                 layers.append(blocks[0])
         return layers
+
+    def _whole_block(self) -> Block | TypedBlock:
+        """The sample as a graph of its own, whose degrees are its own too."""
+        counts, blocks = [*map(len, self.node_ids)], []
+        for pairs, ids, (source, t) in zip(
+            self.pairs, self.edge_ids, self.schema.endpoints, strict=True
+        ):
+            edges = bipartite_of(block_of_pairs(pairs, counts[source], counts[t], source == t))
+            blocks.append(Block(replace(edges, e_id=ids, nodes=self.node_ids[t])))
+        return TypedBlock(self.schema, blocks, counts, counts) if self.schema.typed else blocks[0]
 
     def _block(self, relation: int, hop: int, reached: list[list[int]]) -> Block:
         source, destination = self.schema.endpoints[relation]

@@ -53,6 +53,8 @@ def sample(
     window: int | None = None,
     inclusive: bool = False,
     temporal: str = "uniform",
+    labor: bool = False,
+    subgraph: bool = False,
 ) -> Sample:
     """Samples the edges that point at `seeds`, then those that point at their sources, and so on.
 
@@ -72,19 +74,26 @@ def sample(
         window: How far back from a seed's time eligible edges and nodes may lie.
         inclusive: Make the seed's own time eligible too.
         temporal: "uniform" draws among the eligible edges; "last" takes the latest.
+        labor: Let the nodes of a hop agree on which neighbours to draw, for a smaller sample.
+        subgraph: Pass messages over all edges among the sampled nodes, in every layer.
     """
     whole = structure_of(graph, "khop.sample")
-    asked = Options(
-        replace, weighted, disjoint, induced, resample, exclude, window, inclusive, temporal
-    )
+    flags = replace, weighted, disjoint, induced, resample
+    asked = Options(*flags, exclude, window, inclusive, temporal, labor, subgraph)
     options = asked.native(whole, fanouts, timed=seed_time is not None)
     start = node_seeds(whole, seeds, seed_time)
     start.excluded, start.random_seed = asked.excluded(whole), as_random_seed(random_seed)
     if whole.device == CPU:
         return Sample(NeighbourSampler(options).draw(graph, start))
-    device = devices.usable_device(whole.device)
-    for value in whole.schema.types.unpack(seeds, "seeds"):
-        if whole.pinned and isinstance(value, torch.Tensor) and value.is_cuda:
-            device = devices.usable_device(value.device)
+    device = gpu_for(whole, whole.schema.types.unpack(seeds, "seeds"))
     drawn = C.sample_on_gpu(context(device), whole.resident(device), options, start)
     return Sample(Hops.of(whole, options, start, drawn))
+
+
+def gpu_for(graph: Structure, given: list[object]) -> torch.device:
+    """The graph's GPU; for a pinned graph, the one that holds the given ids, if any does."""
+    device = devices.usable_device(graph.device)
+    for value in given:
+        if graph.pinned and isinstance(value, torch.Tensor) and value.is_cuda:
+            device = devices.usable_device(value.device)
+    return device

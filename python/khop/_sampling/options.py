@@ -38,11 +38,14 @@ class Options:
     window: int | None = None
     inclusive: bool = False
     temporal: str = "uniform"
+    labor: bool = False
+    subgraph: bool = False
 
     def native(self, graph: Structure, fanouts: object, timed: bool) -> C.SampleOptions:
         names = [field.name for field in dataclasses.fields(self) if field.type is bool]
         flags = [name for name in names if as_flag(getattr(self, name), name)] + ["timed"] * timed
         flags += ["latest"] * (as_choice(self.temporal, "temporal", ("uniform", "last")) == "last")
+        flags += ["induced"] * ("subgraph" in flags)
         window = None if self.window is None else as_int(self.window, "window")
         options = C.SampleOptions(_fanouts_by_relation(graph, fanouts), flags, window)
         C.check_options(graph.native, options)
@@ -81,6 +84,15 @@ def as_hops(fanouts: object, name: str) -> list[int]:
     return [as_int(value, f"{name}[{hop}]", -1, MAX_NODES) for hop, value in enumerate(given)]
 
 
+def node_ids(graph: Structure, given: object, argument: str) -> list[torch.Tensor]:
+    """Checked copies of some nodes' ids, by type."""
+    types = graph.schema.types
+    return [
+        NO_IDS if value is None else as_node_ids(value, types.label(argument, t), graph.types[t])
+        for t, value in enumerate(types.unpack(given, argument))
+    ]
+
+
 def node_seeds(
     graph: Structure, seeds: object, seed_time: object, argument: str = "seeds"
 ) -> C.Seeds:
@@ -88,12 +100,10 @@ def node_seeds(
     types = graph.schema.types
     if seeds is None:
         raise TypeError("seeds must be node ids or a mask, not None")
-    ids, times = [], []
+    ids, times = node_ids(graph, seeds, argument), []
     given_times = types.unpack(seed_time, "seed_time")
     reached = {destination for _, destination in graph.schema.endpoints}
-    for t, value in enumerate(types.unpack(seeds, argument)):
-        name = types.label(argument, t)
-        ids.append(NO_IDS if value is None else as_node_ids(value, name, graph.types[t]))
+    for t in range(len(types)):
         if len(ids[t]) and t not in reached:
             warnings.warn(
                 f"no relation points at node type {types.keys[t]!r}, so its seeds get no "

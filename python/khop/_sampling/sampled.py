@@ -91,7 +91,10 @@ class Sample:
 
     @cached_property
     def blocks(self) -> list[Block | TypedBlock]:
-        """A `Block` for each layer, input layer first; a `TypedBlock` for a typed graph."""
+        """A `Block` for each layer, input layer first; a `TypedBlock` for a typed graph.
+
+        A subgraph has just one, which serves every layer.
+        """
         return self._hops.blocks
 
     def __getstate__(self) -> dict[str, object]:

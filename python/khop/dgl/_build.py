@@ -10,9 +10,8 @@ from khop._graph import MAX_NODES, Graph, RelationKey, Schema, edges_of
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import as_idtype
 from khop.dgl._graph import DGLGraph, face_of
-from khop.dgl._parts import Parts
+from khop.dgl._parts import PLAIN_KEY, Parts
 
-_PLAIN = ("_N", "_E", "_N")
 _Given = tuple[str, Sequence[object]]  # a relation's format and arrays
 
 
@@ -37,7 +36,7 @@ def graph(
         col_sorted: Ignored.
     """
     counts = None if num_nodes is None else {"_N": as_int(num_nodes, "num_nodes", most=MAX_NODES)}
-    return heterograph({_PLAIN: data}, counts, idtype, device)
+    return heterograph({PLAIN_KEY: data}, counts, idtype, device)
 
 
 def heterograph(

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from khop._base.arguments import as_text, is_dense
+from khop._base.arguments import as_ids, as_selection, as_tensor, as_text, is_dense
+from khop._base.engine import C, context
 from khop._base.rows import has_contiguous_rows
 from khop._base.sharing import portable
 from khop._data import table_of
@@ -52,6 +53,7 @@ class Frame(_Fields[torch.Tensor]):
     device: torch.device
     idtype: torch.dtype
     fields: dict[str, Stored] = field(default_factory=dict)
+    sizes: torch.Tensor | None = None  # in a batch of graphs, the rows of each
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "fields": portable(dict(self))}
@@ -99,6 +101,12 @@ class Frame(_Fields[torch.Tensor]):
         return self.checked(name, self[name])
 
     def copy(self) -> "Frame":
+        return Frame(self.key, self.count, self.device, self.idtype, dict(self.fields), self.sizes)
+
+    def blank(self) -> "Frame":
+        return Frame(self.key, self.count, self.device, self.idtype)
+
+    def unbatched(self) -> "Frame":
         return Frame(self.key, self.count, self.device, self.idtype, dict(self.fields))
 
     def to(self, device: torch.device) -> "Frame":
@@ -108,7 +116,25 @@ class Frame(_Fields[torch.Tensor]):
             return functools.cache(lambda: stored().to(device))
 
         fields = {name: moved(stored) for name, stored in self.fields.items()}
-        return Frame(self.key, self.count, device, self.idtype, fields)
+        sizes = None if self.sizes is None else self.sizes.to(device)
+        return Frame(self.key, self.count, device, self.idtype, fields, sizes)
+
+    def batch_sizes(self) -> torch.Tensor:
+        return torch.tensor([self.count], device=self.device) if self.sizes is None else self.sizes
+
+    def rows(self, ids: object, name: str, masks: bool = False) -> torch.Tensor:
+        """Checked ids, or one id, on the frame's device."""
+        given, of = torch.atleast_1d(as_tensor(ids, name)), "rows"
+        rows = (as_selection if masks else as_ids)(given, name, self.count, of)
+        C.check_row_ids(context(), name, rows, self.count)
+        return rows.to(self.device)
+
+    def part(self, ids: torch.Tensor, store_ids: bool = True) -> "Frame":
+        """As `select`, with the ids as a field."""
+        part = self.select(ids)
+        if store_ids:
+            part.fields[NID] = functools.cache(functools.partial(ids.to, self.idtype))
+        return part
 
     def select(self, ids: torch.Tensor) -> "Frame":
         """The rows `ids`, which are in range, on their device. Each field is gathered when read."""

@@ -11,22 +11,27 @@ import torch
 
 from khop._base.arguments import ArrayLike, as_choice, as_ids, as_tensor, check_mapping
 from khop._base.devices import Device, usable_device
-from khop._graph import Key, RelationKey, is_key
+from khop._graph import Graph, Key, RelationKey, is_key
 from khop.dgl import _messages
 from khop.dgl._errors import absent, not_offered
 from khop.dgl._frame import Frame, TypedData, View, as_idtype, of_type
 from khop.dgl._functions import Fields, NodeFunction, apply_to
 from khop.dgl._messages import CrossReducer, MessageFunction, ReduceFunction
-from khop.dgl._parts import EdgeType, Parts
+from khop.dgl._parts import PLAIN_KEY, EdgeType, Parts
 
 _Ids = ArrayLike | int
 
 
 class DGLGraph:
-    """Made by `graph`, `heterograph` or a `DataLoader`. Its edges never change."""
+    """Made by `graph`, `heterograph` or a `DataLoader`. `DGLGraph()` has no nodes yet.
+
+    Many of the package's functions that take a graph first are also its methods.
+    """
 
     def __init__(self, *arguments: object, **named: object) -> None:
-        raise not_offered("calling DGLGraph (use dgl.graph or dgl.heterograph)")
+        if arguments or named:
+            raise not_offered("calling DGLGraph with arguments (use dgl.graph or dgl.heterograph)")
+        self.__setstate__(Parts.blank(Graph.from_edges({PLAIN_KEY: []}), torch.int64))
 
     def __getattr__(self, name: str) -> NoReturn:
         raise absent(f"DGLGraph.{name}")
@@ -75,6 +80,11 @@ class DGLGraph:
 
     number_of_nodes, number_of_edges = num_nodes, num_edges
     number_of_src_nodes, number_of_dst_nodes = num_src_nodes, num_dst_nodes
+
+    @property
+    def batch_size(self) -> int:
+        """How many graphs `dgl.batch` has joined into this one."""
+        return len(next(iter(self._parts.nodes.values())).batch_sizes())
 
     def _edge_frame(self, etype: object) -> Frame:
         return self._parts.relation(etype).edge

@@ -13,7 +13,7 @@ from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame, rows_of
 from khop.dgl._functions import EdgeBatch, Fields, NodeFunction, apply_to, by_degree, run
 from khop.dgl._parts import Parts, Relation
-from khop.ops import edge_softmax, sddmm, spmm
+from khop.ops import sddmm, spmm
 from khop.ops._relations import CROSS_REDUCERS, joined
 
 _NO_MESSAGE = {"max": -math.inf, "min": math.inf}
@@ -180,17 +180,3 @@ def update_each(jobs: Sequence[tuple[Relation, object]], cross: CrossReducer) ->
             result = joined(values, cross)
         out.setdefault(node_type, {})[name] = result
     return out
-
-
-def softmax_together(scores: Mapping[Block, torch.Tensor]) -> list[torch.Tensor]:
-    """The softmax over all edges into a node, of relations that share their destinations."""
-    if len(scores) == 1:
-        return [edge_softmax(block, values) for block, values in scores.items()]
-
-    def total(values: Mapping[Block, torch.Tensor], reduce: str) -> torch.Tensor:
-        return over_all_edges([(b, spmm(b, None, reduce, v)) for b, v in values.items()], reduce)
-
-    largest = total(scores, "max").detach()
-    powers = {b: sddmm(b, s, largest, "sub", left_at="edge").exp() for b, s in scores.items()}
-    sums = total(powers, "sum")
-    return [sddmm(block, values, sums, "div", left_at="edge") for block, values in powers.items()]

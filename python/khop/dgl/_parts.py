@@ -5,10 +5,20 @@ from typing import Any, NamedTuple, TypeAlias, cast
 
 import torch
 
-from khop._graph import Bipartite, Block, Graph, RelationKey, bipartite_of, is_key, structure_of
+from khop._graph import (
+    Bipartite,
+    Block,
+    Graph,
+    RelationKey,
+    bipartite_of,
+    block_of_pairs,
+    is_key,
+    structure_of,
+)
 from khop.dgl._errors import DGLError
 from khop.dgl._frame import Frame, of_type
 
+PLAIN_KEY = ("_N", "_E", "_N")  # the relation of a graph without types
 EdgeType: TypeAlias = RelationKey | str  # a relation, or only its name
 FrameMap: TypeAlias = Callable[[Frame], Frame]
 Blocks: TypeAlias = Mapping[RelationKey, Block]
@@ -72,6 +82,24 @@ class Parts:
         sources = {t: Frame(t, count, device, idtype) for t, count in nodes}
         return Parts(graph, sources, {key: Frame(key, n, device, idtype) for key, n in edges})
 
+    @staticmethod
+    def of_pairs(
+        pairs: Mapping[RelationKey, torch.Tensor],
+        sources: Mapping[str, Frame],
+        edges: Mapping[RelationKey, Frame],
+        destinations: Mapping[str, Frame] | None = None,
+    ) -> "Parts":
+        """From int64 sources and destinations that are known to be in range."""
+        ends = destinations or sources
+        blocks = {
+            (u, e, v): block_of_pairs(pairs[u, e, v], sources[u].count, ends[v].count, u == v)
+            for u, e, v in edges
+        }
+        return Parts(blocks, sources, edges, destinations)
+
+    def pairs(self) -> dict[RelationKey, torch.Tensor]:
+        return {key: block.edge_index for key, block in self._blocks.items()}
+
     def __reduce__(self) -> tuple[object, ...]:
         return Parts, (self.links_on(self.device), *self._frames)
 
@@ -120,13 +148,16 @@ class Parts:
             raise DGLError(f"ntype must name one of the node types {self.ntypes}")
         return of_type(self.nodes, ntype)
 
-    def whole(self, call: str) -> Graph:
+    def not_a_block(self, call: str) -> "Parts":
         if self.is_block:
             raise DGLError(f"{call} takes a graph, not a block")
+        return self
+
+    def whole(self, call: str) -> Graph:
+        self.not_a_block(call)
         self._graph = self._graph or self.rebuilt()
         return self._graph
 
     def rebuilt(self, weights: Mapping[RelationKey, torch.Tensor] | None = None) -> Graph:
-        pairs = {key: block.edge_index for key, block in self._blocks.items()}
         counts = {t: frame.count for t, frame in self.nodes.items()}
-        return Graph.from_edges(pairs, counts, weight=weights).to(self.device)
+        return Graph.from_edges(self.pairs(), counts, weight=weights).to(self.device)

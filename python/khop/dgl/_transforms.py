@@ -2,15 +2,18 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 
-from khop._base.arguments import as_choice, as_flag, as_names
+from khop._base.arguments import as_choice, as_flag, as_names, as_text
 from khop._base.engine import C, context
 from khop._graph import Edges, RelationKey, structure_of, with_relations
+from khop.dgl._editing import sizes_left
 from khop.dgl._errors import DGLError
-from khop.dgl._frame import EID
+from khop.dgl._frame import EID, Frame
 from khop.dgl._graph import DGLGraph, face_of, parts_of
+from khop.dgl._messages import per_node
 from khop.dgl._parts import EdgeType, Parts, Relation
 from khop.ops import spmm
 from khop.ops._spmm import REDUCERS
@@ -83,7 +86,14 @@ def remove_self_loop(g: DGLGraph, etype: EdgeType | None = None) -> DGLGraph:
     kept = C.ids_without_loops(*_in_engine(parts, relation.key))
     pairs, _ = C.list_edges(*_in_engine(parts, relation.key), kept)
     fields = relation.edge.select(kept.to(g.device))
-    return _changed(parts, {relation.key: (pairs.view(2, -1), fields)})
+    out = _changed(parts, {relation.key: (pairs.view(2, -1), fields)})
+    new = parts_of(out, "remove_self_loop")
+    for t, frame in parts.nodes.items():
+        new.nodes[t].sizes = frame.sizes
+    for key, frame in parts.edges.items():
+        changed = key == relation.key
+        new.edges[key].sizes = sizes_left(frame, kept.to(g.device)) if changed else frame.sizes
+    return out
 
 
 def add_reverse_edges(
@@ -125,3 +135,69 @@ def to_bidirected(g: DGLGraph, copy_ndata: bool = False, readonly: None = None) 
         pairs = C.both_ways(*_in_engine(parts, key))
         changes[key] = pairs.unflatten(0, (2, len(pairs) // 2)), {}
     return _changed(parts, changes, as_flag(copy_ndata, "copy_ndata"), edata=False)
+
+
+def reverse(g: DGLGraph, copy_ndata: bool = True, copy_edata: bool = False) -> DGLGraph:
+    """Every edge points the other way, under the same id."""
+    parts = parts_of(g, "reverse").not_a_block("reverse")
+    ndata, edata = as_flag(copy_ndata, "copy_ndata"), as_flag(copy_edata, "copy_edata")
+    nodes = {t: frame.unbatched() if ndata else frame.blank() for t, frame in parts.nodes.items()}
+    edges = {
+        (v, e, u): Frame((v, e, u), f.count, f.device, f.idtype, dict(f.fields) if edata else {})
+        for (u, e, v), f in parts.edges.items()
+    }
+    pairs = {(v, e, u): ends.flip(0) for (u, e, v), ends in parts.pairs().items()}
+    return face_of(Parts.of_pairs(pairs, nodes, dict(sorted(edges.items()))))
+
+
+def to_simple(
+    g: DGLGraph,
+    return_counts: str | None = "count",
+    writeback_mapping: bool = False,
+    copy_ndata: bool = True,
+    copy_edata: bool = False,
+    aggregator: str = "arbitrary",
+) -> Any:
+    """One edge for each pair of nodes that any joins, in order of source and destination.
+
+    Args:
+        g: The graph.
+        return_counts: The field for how many edges each one stands for.
+        writeback_mapping: Also return the new id of every earlier edge.
+        copy_ndata: Keep the nodes' fields.
+        copy_edata: Keep the edges' fields, as the `aggregator` joins them.
+        aggregator: "sum", "mean", or "arbitrary" for the first edge's.
+    """
+    parts, edata = (
+        parts_of(g, "to_simple").not_a_block("to_simple"),
+        as_flag(copy_edata, "copy_edata"),
+    )
+    how = as_choice(aggregator, "aggregator", ("arbitrary", "sum", "mean"))
+    changes: dict[RelationKey, Change] = {}
+    new_ids = {}
+    for key, ends in parts.pairs().items():
+        keys, inverse, counts = (ends[0] << 32 | ends[1]).unique(True, True, True)
+        first, fields = inverse.argsort(stable=True)[counts.cumsum(0) - counts], {}
+        for name, values in parts.edges[key].items() if edata else ():
+            fields[name] = values[first]
+            if how != "arbitrary":
+                sums = torch.zeros_like(fields[name]).index_add(0, inverse, values)
+                fields[name] = sums if how == "sum" else sums / per_node(counts, sums)
+        if return_counts is not None:
+            fields[as_text(return_counts, "return_counts")] = counts.to(g.idtype)
+        changes[key] = torch.stack([keys >> 32, keys & 0xFFFFFFFF]), fields
+        new_ids[key] = inverse.to(g.idtype)
+    out = _changed(parts, changes, as_flag(copy_ndata, "copy_ndata"))
+    mapping = new_ids if len(new_ids) > 1 else next(iter(new_ids.values()))
+    return (out, mapping) if as_flag(writeback_mapping, "writeback_mapping") else out
+
+
+def to_bfloat16(g: DGLGraph) -> DGLGraph:
+    """The graph with its floating-point fields in bfloat16."""
+
+    def narrowed(frame: Frame) -> Frame:
+        new = frame.copy()
+        new.update({name: x.bfloat16() for name, x in frame.items() if x.is_floating_point()})
+        return new
+
+    return face_of(parts_of(g, "to_bfloat16").copy(narrowed))

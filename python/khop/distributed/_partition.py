@@ -12,7 +12,6 @@ from khop._base.arguments import (
     as_choice,
     as_int,
     as_int64,
-    as_node_ids,
     as_path,
     as_random_seed,
 )
@@ -30,7 +29,7 @@ from khop._data import (
     write_partitions,
 )
 from khop._graph import ByType, Graph, Structure, structure_of
-from khop._sampling import NO_IDS, Fanouts, Options
+from khop._sampling import NO_IDS, Fanouts, Options, node_ids
 
 METHODS = ("stream", "hash", "metis")
 
@@ -65,7 +64,7 @@ def partition(
         raise ValueError(f'`assignment` takes the place of `method="{method}"`; give only one')
     budget, batch_size = as_bytes(cache, "cache"), as_int(batch_size, "batch_size", least=1)
     sampling = Options().native(graph, fanouts, timed=False)
-    seed_ids = _default_seeds(contents) if seeds is None else _given_seeds(graph, seeds)
+    seed_ids = _default_seeds(contents) if seeds is None else node_ids(graph, seeds, "seeds")
     # The writer checks both too, but only after the long work.
     with sole_writer(folder):
         check_replaceable(folder, PARTITIONS)
@@ -135,14 +134,6 @@ def _default_seeds(data: Contents) -> list[torch.Tensor]:
     if any(map(len, seeds)):
         return seeds
     return [torch.arange(count, device="cpu") for count in data.structure.node_counts]
-
-
-def _given_seeds(graph: Structure, seeds: object) -> list[torch.Tensor]:
-    types = graph.schema.types
-    return [
-        NO_IDS if ids is None else as_node_ids(ids, types.label("seeds", t), graph.types[t])
-        for t, ids in enumerate(types.unpack(seeds, "seeds"))
-    ]
 
 
 def _given_owners(graph: Structure, parts: int, assignment: object) -> list[torch.Tensor]:

@@ -4,7 +4,7 @@ It reads each source in its table, and stores nothing as wide as the heads' sums
 its own source, so it suits samples, where few edges share one.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -76,7 +76,8 @@ class _Attend(torch.autograd.Function):
         x, w, first = x if ctx.rows is None else ctx.rows, Weights(*weights), grad if adds else None
         if torch.is_grad_enabled():
             # Through views, or an input that was made from another would count for both.
-            given = [t.view_as(t) if on else t for t, on in zip((x, *w), wanted, strict=True)]
+            given: list[Any] = [x, *w]
+            given = [t.view_as(t) if on else t for t, on in zip(given, wanted, strict=True)]
             again = _in_steps(how, given[0], Weights(*given[1:]), factors, adds)
             inputs = [t for t, on in zip(given, wanted, strict=True) if on]
             found = iter(inputs and torch.autograd.grad(again, inputs, grad, create_graph=True))

@@ -3,7 +3,7 @@
 import torch
 
 from khop._base.arguments import as_flag, as_int
-from khop._graph import Block, Graph
+from khop._graph import Adjacency, Bipartite, Block, Graph
 from khop.nn._layer import (
     Layer,
     LayerInput,
@@ -15,6 +15,24 @@ from khop.nn._layer import (
 from khop.nn._linear import add_bias, linear
 from khop.ops._autograd import aggregate
 from khop.ops._kernels import combine_ends, sum_dtype
+
+
+def normalised(
+    layer: Layer, lists: Bipartite, add_self_loops: bool, dtype: torch.dtype
+) -> tuple[Adjacency, torch.Tensor]:
+    """The edges that the convolution sums over, and the weight of each."""
+    if not lists.same_type:
+        raise ValueError(f"{type(layer).__name__} needs sources and destinations of one node type")
+    loops = int(add_self_loops)
+    edges = with_self_loops(layer, lists) if loops else lists.by_position
+    eligible = lists.eligible_degrees(without_loops=bool(loops)).to(sum_dtype(dtype))
+    norms = torch.where(eligible + loops > 0, (eligible + loops).rsqrt(), 0)
+    sizes, own = edges.indptr.diff(), norms[: lists.num_dst_nodes]
+    scales = own * eligible[: len(own)] / (sizes - loops).clamp(min=1)
+    weights = combine_ends(edges, norms.unsqueeze(1), scales.unsqueeze(1), "mul")
+    if loops:
+        weights[edges.indptr[1:] - 1, 0] = own.square()
+    return edges, weights
 
 
 class GCNConv(Layer):
@@ -36,19 +54,7 @@ class GCNConv(Layer):
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
         given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
-        lists, loops = given.block, int(self.add_self_loops)
-        if not lists.same_type:
-            raise ValueError("GCNConv needs sources and destinations of one node type")
-        edges = with_self_loops(self, lists) if loops else lists.by_position
-        eligible = lists.eligible_degrees(without_loops=bool(loops)).to(
-            sum_dtype(self.lin.weight.dtype)
-        )
-        norms = torch.where(eligible + loops > 0, (eligible + loops).rsqrt(), 0)
-        sizes, own = edges.indptr.diff(), norms[: lists.num_dst_nodes]
-        scales = own * eligible[: len(own)] / (sizes - loops).clamp(min=1)
-        weights = combine_ends(edges, norms.unsqueeze(1), scales.unsqueeze(1), "mul")
-        if loops:
-            weights[edges.indptr[1:] - 1, 0] = own.square()
+        edges, weights = normalised(self, given.block, self.add_self_loops, self.lin.weight.dtype)
         if given.projects_first(self.out_channels):
             return add_bias(
                 aggregate(edges, linear(given.sources, self.lin.weight), weights), self.bias

@@ -66,7 +66,8 @@ def as_channels(value: Channels, name: str = "in_channels") -> tuple[int, int]:
     return as_int(pair[0], name, least=1), as_int(pair[1], name, least=1)
 
 
-def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int]) -> Inputs:
+def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int] | None) -> Inputs:
+    """Without `channels`, both ends may have any one width."""
     name = type(layer).__name__
     block = as_block(graph, name)
     paired = type(x) is tuple
@@ -81,7 +82,8 @@ def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int])
     sources = readable(sources)
     destinations = first_rows(x[1] if paired else sources, block.num_dst_nodes)
     check_rows(name, "x", destinations, block, block.num_dst_nodes, "destination nodes")
-    for rows, width in zip((sources, destinations), channels, strict=True):
+    widths = channels or sources.shape[-1:] * 2
+    for rows, width in zip((sources, destinations), widths, strict=True):
         if rows.shape[1:] != (width,):
             raise ValueError(f"{name}: x has shape {list(rows.shape)} instead of [n, {width}]")
     check_parameters(layer, block)
@@ -115,8 +117,8 @@ def glorot(*shape: int) -> torch.nn.Parameter:
     return torch.nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
-def glorot_linear(in_channels: int, out_channels: int) -> torch.nn.Linear:
-    layer = torch.nn.Linear(in_channels, out_channels, bias=False)
+def glorot_linear(in_channels: int, out_channels: int, bias: bool = False) -> torch.nn.Linear:
+    layer = torch.nn.Linear(in_channels, out_channels, bias=bool(bias))
     torch.nn.init.xavier_uniform_(layer.weight)
     return layer
 

@@ -207,6 +207,17 @@ def linear(x: Source, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
     return out.relu() if relu else out
 
 
+def affine(x: Source, layer: torch.nn.Module) -> torch.Tensor:
+    """What a `torch.nn.Linear` gives."""
+    assert isinstance(layer, torch.nn.Linear)
+    return add_bias(linear(x, layer.weight), layer.bias)
+
+
+def dense(x: Source) -> Source:
+    """For a layer that adds rows up before it projects them."""
+    return gathered(x).to_dense() if is_sparse(x) else x
+
+
 def linear_by_head(x: torch.Tensor, weight: torch.Tensor, relu: bool = False) -> torch.Tensor:
     """For x of [n, heads * in] and weight of [heads, out, in], a result of [n, heads * out]."""
     dtype, (heads, after, before) = compute_dtype(weight), weight.shape

@@ -42,7 +42,7 @@ def typed_inputs(
     return block
 
 
-def _checked_relations(relations: list[RelationKey]) -> list[RelationKey]:
+def checked_relations(relations: list[RelationKey]) -> list[RelationKey]:
     Schema.of([], relations)
     if len(set(relations)) < len(relations):
         raise ValueError(f"a relation is named twice in {relations}")
@@ -60,7 +60,7 @@ class HeteroConv(Layer):
     def __init__(self, layers: Mapping[RelationKey, torch.nn.Module], cross: str = "sum") -> None:
         super().__init__()
         check_mapping(layers, "layers", "relation")
-        self.relations = sorted(_checked_relations(list(layers)))
+        self.relations = sorted(checked_relations(list(layers)))
         for layer in layers.values():
             check_module(layer, "layers")
         self.layers = torch.nn.ModuleList(layers[key] for key in self.relations)
@@ -102,7 +102,7 @@ class RGCNConv(Layer):
         super().__init__()
         self.in_channels = as_int(in_channels, "in_channels", least=1)
         self.out_channels = as_int(out_channels, "out_channels", least=1)
-        self.relations = relations = _checked_relations(as_list(relations, "relations", "triples"))
+        self.relations = relations = checked_relations(as_list(relations, "relations", "triples"))
         count = len(relations) if num_bases is None else as_int(num_bases, "num_bases", least=1)
         self.weight = glorot(count, in_channels, out_channels)
         self.comp = None if num_bases is None else glorot(len(relations), count)

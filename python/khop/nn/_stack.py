@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import torch
 
@@ -73,7 +73,8 @@ class Stack(torch.nn.Module):
         x = self._encode_for_batch(x, n_id)
         for depth, block in enumerate(blocks):
             x = self._step(depth, block, x)
-        return x
+        is_subgraph = isinstance(batch, Sample) and hops_of(batch).is_subgraph
+        return each(first_rows, x, cast(Sample, batch).batch_size) if is_subgraph else x
 
     def _unpack(
         self, batch: Sample | Graph, x: Activations
@@ -85,12 +86,13 @@ class Stack(torch.nn.Module):
             return [whole] * self._depth, x, n_id
         if not isinstance(batch, Sample):
             raise TypeError(f"a model takes a sample, batch or graph, not {type(batch).__name__}")
-        if len(batch.blocks) < self._depth:
+        blocks = batch.blocks * (self._depth if hops_of(batch).is_subgraph else 1)
+        if len(blocks) < self._depth:
             raise ValueError(
-                f"the model has {self._depth} layers, but the batch has {len(batch.blocks)} hops; "
+                f"the model has {self._depth} layers, but the batch has {len(blocks)} hops; "
                 "give one fan-out per layer"
             )
-        blocks = batch.blocks[-self._depth :]
+        blocks = blocks[-self._depth :]
         self._check_given(x, blocks[0])
         counts = blocks[0].num_src_nodes
         if (graph := hops_of(batch).graph) is not None:

@@ -1,6 +1,7 @@
 """Operators over many relations."""
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import torch
 
 from khop._base.arguments import as_choice, as_int, as_integers, check_mapping, is_dense
 from khop._base.rows import FLOATS
-from khop._graph import Graph, RelationKey, TypedBlock, bipartite_of
+from khop._graph import Block, Graph, RelationKey, TypedBlock, bipartite_of
+from khop.ops._attention import edge_softmax
 from khop.ops._checks import as_typed_block, check_operand
+from khop.ops._sddmm import sddmm
 from khop.ops._spmm import spmm
 
 CROSS_REDUCERS = ("sum", "mean", "max", "min", "stack")
@@ -101,3 +104,18 @@ def typed_spmm(
             check_operand("typed_spmm", f"x[{name!r}]", x[name], bipartite_of(edges), "src")
             results.append((key, spmm(edges, x[name], reduce, weights.get(key), op=op)))
     return across_relations(results, cross)
+
+
+def softmax_together(scores: Mapping[Block, torch.Tensor]) -> list[torch.Tensor]:
+    """The softmax over all edges into a node, of relations that share their destinations."""
+    if len(scores) == 1:
+        return [edge_softmax(block, values) for block, values in scores.items()]
+
+    def largest_in(block: Block, values: torch.Tensor) -> torch.Tensor:
+        empty = (block.in_degrees() == 0).view(-1, *[1] * (values.dim() - 1))
+        return spmm(block, None, "max", values.detach()).masked_fill(empty, -math.inf)
+
+    largest = joined([largest_in(*pair) for pair in scores.items()], "max")
+    powers = {b: sddmm(b, s, largest, "sub", left_at="edge").exp() for b, s in scores.items()}
+    sums = joined([spmm(block, None, "sum", values) for block, values in powers.items()], "sum")
+    return [sddmm(block, values, sums, "div", left_at="edge") for block, values in powers.items()]

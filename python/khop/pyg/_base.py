@@ -1,4 +1,4 @@
-"""What the two adapters share: PyG's sampling arguments, and DataLoader's ways to order inputs."""
+"""What the adapters share: PyG's sampling arguments, and DataLoader's ways to order inputs."""
 
 import dataclasses
 import warnings
@@ -35,7 +35,7 @@ from khop._loader import (
     source_for,
     step_of,
 )
-from khop._sampling import Fanouts, NeighbourSampler, Options, as_hops
+from khop._sampling import Fanouts, HopSampler, NeighbourSampler, Options, as_hops
 from khop.pyg._attributes import Attributes
 from khop.pyg._structure import PygData, graph_to_sample, stores_of
 
@@ -63,7 +63,7 @@ class Drawing(NamedTuple):
 class Adapter(DataLoader[PygData]):
     """A subclass makes the plan for its inputs, and labels the batches."""
 
-    _times: torch.Tensor | None  # of the inputs
+    _times: torch.Tensor | None = None  # of the inputs
 
     def _read(
         self,
@@ -89,7 +89,7 @@ class Adapter(DataLoader[PygData]):
             if value is not None:
                 as_text(value, key)
         self._ordering = {key: others[key] for key in ORDERING if key in others}
-        _check_ordering(**self._ordering)
+        check_ordering(**self._ordering)
         if not as_flag(directed, "directed"):
             warnings.warn("PyG deprecates directed; use subgraph_type='induced'", stacklevel=3)
             subgraph_type = "induced"
@@ -139,9 +139,19 @@ class Adapter(DataLoader[PygData]):
         self._source = self._new_source()
 
     def _new_source(self) -> BatchSource:
-        options = self._options.native(self._whole, self._fanouts, self._times is not None)
-        data, plan, size = self._attributes.dataset, self._plan(slice(None)), self.batch_size or 1
-        return source_for(Recipe.checked(data, plan, NeighbourSampler(options), size, self._device))
+        data, plan, size = (
+            self._attributes.dataset,
+            self._plan(slice(None)),
+            self._items_per_batch(),
+        )
+        return source_for(Recipe.checked(data, plan, self._hop_sampler(), size, self._device))
+
+    def _items_per_batch(self) -> int:
+        return self.batch_size or 1
+
+    def _hop_sampler(self) -> HopSampler:
+        timed = self._times is not None
+        return NeighbourSampler(self._options.native(self._whole, self._fanouts, timed))
 
     def _plan(self, items: torch.Tensor | slice) -> Plan:
         """For these of the inputs."""
@@ -208,7 +218,7 @@ class Adapter(DataLoader[PygData]):
         return f"{type(self).__name__}()"
 
 
-def _check_ordering(
+def check_ordering(
     batch_size: object = 1, shuffle: object = None, generator: object = None, **samplers: object
 ) -> None:
     """What torch's DataLoader takes on trust."""

@@ -5,6 +5,7 @@
 #include "base/cpu/column_kernels.h"
 #include "base/cpu/head_kernels.h"
 #include "base/cpu/panel_kernels.h"
+#include "base/cpu/rank_kernels.h"
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -138,6 +139,7 @@ const Kernels KHOP_KERNELS{kPanelWidth,
                            dot_heads<>,
                            mix_rows,
                            copy_rows,
+                           lowest_ranks,
                            kFloatKernels<Float16>,
                            kFloatKernels<BFloat16>,
                            kFloatKernels<float>,

@@ -5,6 +5,7 @@
 #include <array>
 #include <numeric>
 
+#include "base/cpu/kernels.h"
 #include "khop/base/error.h"
 #include "sample/pick.h"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr Offset kGroup = 64;  // lists whose searches overlap
 constexpr Offset kAhead = 48;
 constexpr Offset kListsAhead = 16;
+constexpr Offset kListsInCache = 256;
 constexpr Offset kManyNodes = Offset{1} << 19;
 constexpr Offset kEdgeBytes = 28;  // an id, a source while it is relabelled, and both ends
 
@@ -113,6 +115,26 @@ void pick_together(const DrawRule& shared, std::span<const WeightedList> lists, 
   }
 }
 
+// Asks for the start of a list that will be read whole. The hardware follows a longer one by
+// itself.
+void fetch_sources(const DrawRule& rule, const Candidates& list) {
+  constexpr Offset kPerLine = 16;
+  const Offset last = std::min(list.last + kPerLine - 1, list.first + 16 * kPerLine);
+  for (Offset at = list.first; at < last; at += kPerLine) {
+    __builtin_prefetch(rule.relation.indices + std::min(at, list.last), 0, 2);
+  }
+}
+
+// pick_lowest with vectors, where that applies.
+bool picks_lowest_at_once(const DrawRule& rule, const Candidates& list, Offset count,
+                          Offset* picks) {
+  const Offset size = list.last - list.first;
+  return count < size && !rule.weighted && !rule.is_filtered(list) &&
+         list.last + kIdsPastEnd <= rule.relation.num_edges &&
+         kernels().lowest_ranks(rule.relation.indices, list.first, size, labor_key(rule), count,
+                                picks);
+}
+
 // How many edges the frontier draws, or a bound that is near it and cheap.
 Offset edges_to_come(const DrawRule& rule, const Frontier& frontier) {
   if (rule.fanout > 0 && rule.fanout <= kFewPicks && frontier.size() <= kManyNodes) {
@@ -135,6 +157,8 @@ void reserve(Offset edges, Draws& draws) {
   }
   draws.edge_ids.extend(edges);
   draws.edge_ids.truncate(size);
+  draws.sources.extend(edges);
+  draws.sources.truncate(size);
 }
 
 // Leaves the positions of the drawn edges in `edge_ids`.
@@ -143,12 +167,14 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
   Growing<Offset> scratch;
   std::vector<WeightedList> waiting;
   for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
-    for (Offset i = 0; i < count; ++i) {
+    for (Offset i = 0, fetched = 0; i < count; ++i) {
+      while (rule.labor && fetched < std::min(count, i + 4)) fetch_sources(rule, lists[fetched++]);
       const Offset eligible = rule.count_eligible(lists[i]);
       const Offset drawn = rule.count_drawn(eligible);
       const Rng rng = node_rng(rule, frontier.ids[first + i], frontier.root(first + i));
       Offset* picks = draws.edge_ids.extend(drawn);
       ends[first + i] = draws.edge_ids.size();
+      if (rule.labor && picks_lowest_at_once(rule, lists[i], drawn, picks)) continue;
       if (searches_weights(rule, lists[i], eligible)) {
         __builtin_prefetch(rule.relation.cumulative_weights + lists[i].last - 1);
         waiting.push_back({lists[i], rng, ends[first + i] - drawn});
@@ -166,10 +192,10 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
 // new one stops the build, until someone has decided whether the plain loop may ignore it.
 bool is_plain(const DrawRule& rule) {
   // `inclusive`, `window` and `root_times` count only when timed, and `excluded` has its size.
-  const auto& [relation, rng, fanout, replace, weighted, latest, timed, inclusive, window,
+  const auto& [relation, rng, fanout, replace, weighted, latest, timed, inclusive, labor, window,
                root_times, excluded, num_excluded] = rule;
   return fanout > 0 && fanout <= kFewPicks && !replace && !weighted && !latest && !timed &&
-         num_excluded == 0;
+         !labor && num_excluded == 0;
 }
 
 // The draws of pick_positions for the commonest rule, without the questions that it asks of each
@@ -202,21 +228,30 @@ void read_at(const From* table, const Offset* positions, Offset count, To* out) 
   }
 }
 
-}  // namespace
-
-void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
+void draw_reserved(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   const Offset before = draws.edge_ids.size();
-  if (rule.fanout == 0) {
-    std::fill_n(draws.offsets.extend(frontier.size()), frontier.size(), before);
-    return;
-  }
-  reserve(edges_to_come(rule, frontier), draws);
   (is_plain(rule) ? pick_plain_positions : pick_positions)(rule, frontier, draws);
   const Offset count = draws.edge_ids.size() - before;
   Offset* positions = draws.edge_ids.data() + before;
   read_at(rule.relation.indices, positions, count, draws.sources.extend(count));
   if (rule.relation.edge_ids != nullptr) {
     read_at(rule.relation.edge_ids, positions, count, positions);
+  }
+}
+
+}  // namespace
+
+void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
+  const Offset size = frontier.size();
+  if (rule.fanout == 0) {
+    std::fill_n(draws.offsets.extend(size), size, draws.edge_ids.size());
+    return;
+  }
+  reserve(edges_to_come(rule, frontier), draws);
+  // LABOR has read whole lists to pick, so it takes their sources while they are still in cache.
+  const Offset piece = rule.labor ? kListsInCache : size;
+  for (Offset first = 0; first < size; first += piece) {
+    draw_reserved(rule, frontier.slice(first, std::min(size, first + piece)), draws);
   }
 }
 

@@ -15,7 +15,8 @@ KHOP_HOST_DEVICE inline bool is_hub(const DrawRule& rule, const Candidates& list
   constexpr Offset kLongSearch = 2048;
   if (eligible == 0 || takes_tail(rule, list, eligible)) return false;
   const Offset length = list.last - list.first;
-  if (rule.checks_source_time() || takes_all(rule, eligible)) return length > kLongWalk;
+  const bool walks = rule.labor || rule.checks_source_time() || takes_all(rule, eligible);
+  if (walks) return length > kLongWalk;
   return list.last_hole - list.first_hole > kWarpLanes || (rule.weighted && length > kLongSearch);
 }
 
@@ -32,6 +33,7 @@ struct Hub {
   KHOP_DEVICE void pick(Offset eligible, Rng rng, Offset* picks, Offset* scratch) const {
     const Offset count = rule.count_drawn(eligible);
     const bool all = takes_all(rule, eligible);
+    if (rule.labor && !all) return pick_lowest(count, picks);
     if (rule.weighted && !all) {
       return rule.replace ? pick_with_replacement(rng, count, picks)
                           : pick_successively(rng, count, picks);
@@ -96,6 +98,25 @@ struct Hub {
   KHOP_DEVICE void locate_in_place(Offset count, Offset* picks, const Length& length) const {
     locate(count, picks, length,
            [&](Offset i, Offset at) { warp.in_one_lane([&] { picks[i] = at; }); });
+  }
+
+  // The lanes rank 32 edges at a time, and the first lane takes in the few that are low enough.
+  KHOP_DEVICE void pick_lowest(Offset count, Offset* picks) const {
+    LowestRanks lowest{rule, list, count, picks};
+    for (Offset first = list.first; first < list.last; first += kWarpLanes) {
+      const auto own = lengths(first, [&](Offset at) { return Offset{lowest.wants(at) ? 1 : 0}; });
+      const unsigned low = warp.ballot([&](int lane) { return own[lane] > 0; });
+      if (low == 0) continue;
+      warp.in_one_lane([&] {
+        LowestRanks writer = lowest;
+        for (int lane = 0; lane < kWarpLanes; ++lane) {
+          if (((low >> lane) & 1U) != 0) writer.offer(first + lane);
+        }
+      });
+      lowest.held = least(count, lowest.held + Warp::count_bits(low));
+      if (lowest.held == count) lowest.highest = rank_of(rule, list, picks[0]);
+    }
+    warp.in_one_lane([&] { sort_offsets(picks, count); });
   }
 
   // Every eligible edge but the first `skipped`.

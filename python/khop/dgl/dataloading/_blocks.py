@@ -25,10 +25,10 @@ Sampled: TypeAlias = tuple[ByType[torch.Tensor], ByType[torch.Tensor], list[DGLG
 
 def subframe(frame: Frame, ids: torch.Tensor, placed: Mapping[str, Table] | None = None) -> Frame:
     """The rows `ids`, with those as a field. A column that the loader placed is read from there."""
-    part = frame.select(ids)
+    part = frame.part(ids)
     for name, table in (placed or {}).items():
-        part.fields[name] = functools.cache(functools.partial(table.gather, ids))
-    part.fields[NID] = functools.cache(functools.partial(ids.to, frame.idtype))
+        if name != NID:
+            part.fields[name] = functools.cache(functools.partial(table.gather, ids))
     return part
 
 

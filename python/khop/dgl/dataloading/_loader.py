@@ -15,13 +15,18 @@ from khop._data import Contents, Dataset, contents_of
 from khop._graph import Key, structure_of
 from khop._loader import WORKER_ARGUMENTS, Batch, Loader, NodePlan, Plan, Recipe, source_for
 from khop._sampling import NeighbourSampler, node_seeds
+from khop.dgl._copies import Kept, graph_to_draw_from
 from khop.dgl._errors import DGLError, absent, not_offered
 from khop.dgl._frame import NID, Frame
 from khop.dgl._functions import Fields
 from khop.dgl._graph import DGLGraph, parts_of
+from khop.dgl._seeds import next_random_seed
 from khop.dgl.dataloading import _edges, _samplers
 from khop.dgl.dataloading._blocks import Ids, blocks_of, node_batch
-from khop.dgl.dataloading._samplers import EdgePredictionSampler, Kept, NeighborSampler
+from khop.dgl.dataloading._own import OwnBatches
+from khop.dgl.dataloading._prediction import EdgePredictionSampler, seed_edges
+from khop.dgl.dataloading._samplers import Sampler
+from khop.dgl.dataloading.negative_sampler import PerSourceUniform
 
 
 class _Reloadable(Loader):
@@ -40,7 +45,8 @@ class DataLoader:
     Args:
         graph: Its fields may change between passes.
         indices: The seed nodes or edges; a dict by type if the graph has many.
-        graph_sampler: A `NeighborSampler`, or what `as_edge_prediction_sampler` returns.
+        graph_sampler: A `NeighborSampler`, or what `as_edge_prediction_sampler` makes of one. Of
+            any other sampler, the loader yields what its method `sample` returns.
         device: Where batches are delivered; by default, where `indices` are. A GPU also samples,
             and keeps as much of the graph and the prefetched fields as fits half its free memory.
         use_ddp: Split each epoch's batches among the ranks of torch.distributed.
@@ -57,7 +63,7 @@ class DataLoader:
         self,
         graph: DGLGraph,
         indices: Ids,
-        graph_sampler: NeighborSampler | EdgePredictionSampler,
+        graph_sampler: Sampler | EdgePredictionSampler,
         device: Device | None = None,
         use_ddp: bool = False,
         ddp_seed: int = 0,
@@ -76,7 +82,7 @@ class DataLoader:
             raise not_offered(f"DataLoader's argument {name!r}")
         links = graph_sampler if isinstance(graph_sampler, EdgePredictionSampler) else None
         self.graph, self.indices, self.graph_sampler = graph, indices, graph_sampler
-        self._sampler = _samplers.checked_sampler(links.sampler if links else graph_sampler)
+        _samplers.check_sampler(graph_sampler)
         self.device = usable_device(_device_of(indices) if device is None else device)
         self.batch_size, self.use_uva = batch_size, as_flag(use_uva, "use_uva")
         if self.use_uva and (self.device.type, graph.device.type) != ("cuda", "cpu"):
@@ -84,7 +90,21 @@ class DataLoader:
                 f"use_uva needs the graph on the CPU and a GPU as the device, but the graph is on "
                 f"{graph.device} and the device is {self.device}"
             )
-        random_seed = _samplers.next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
+        random_seed = next_random_seed() ^ as_int(ddp_seed, "ddp_seed")
+        self._parts, self._own, use_ddp = g, None, as_flag(use_ddp, "use_ddp")
+        inner, negatives = (
+            (links.sampler, links.negative_sampler) if links else (graph_sampler, None)
+        )
+        is_plain = negatives is None or type(negatives) is PerSourceUniform
+        if not (_samplers.runs_in_engine(inner) and is_plain) or (
+            links and callable(links.exclude)
+        ):
+            if self.use_uva:
+                raise not_offered("use_uva with a sampler that runs in Python")
+            order = batch_size, shuffle, drop_last, random_seed, use_ddp
+            self._own = OwnBatches(graph, indices, graph_sampler, self.device, order)
+            return
+        self._sampler = inner
         self._data, self._seed_edges, self._negatives = Kept[Dataset](), None, None
         data, where = self._dataset(), graph.device if graph.device != CPU else self.device
         whole, (fanouts, options) = structure_of(data.graph), _samplers.request_of(self._sampler, g)
@@ -93,14 +113,13 @@ class DataLoader:
         if links is None:
             plan = NodePlan(whole, node_seeds(whole, g.by_node_type(indices), None))
         else:
-            seeds = _edges.seed_edges(g, indices)
-            plan = _edges.edge_plan(g, data, links, seeds)
+            seeds = seed_edges(g, indices)
+            self._negatives = negatives.k if isinstance(negatives, PerSourceUniform) else None
+            plan = _edges.edge_plan(g, data, links, seeds, self._negatives or 0)
             self._seed_edges = {key: ids.to(where) for key, ids in seeds.items()}
-            self._negatives = links.negative_sampler.k if links.negative_sampler else None
         names = self._sampler.prefetch_node_feats
         fetch = itertools.chain(*names.values()) if isinstance(names, Mapping) else names
         recipe = Recipe.checked(data, plan, draw, batch_size, where, fetch)
-        use_ddp = as_flag(use_ddp, "use_ddp")
         self._loader = _Reloadable(recipe, shuffle, drop_last, random_seed, use_ddp)
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -109,7 +128,7 @@ class DataLoader:
     def _dataset(self) -> Dataset:
         """The graph with its prefetched fields: the same object until they change."""
         g, sampler = parts_of(self.graph, "DataLoader"), self._sampler
-        whole = _samplers.graph_for(sampler, g)
+        whole = graph_to_draw_from(g, "a sampler", sampler.prob)
         nodes = _named_fields(g.nodes, sampler.prefetch_node_feats)
         for t, fields in _named_fields(g.nodes, sampler.prefetch_labels).items():
             nodes[t] |= fields
@@ -121,9 +140,13 @@ class DataLoader:
         return self._data.get(whole, tensors, lambda: Dataset(graph, nodes, edges))
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return len(self._loader if self._own is None else self._own)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def __iter__(self) -> Iterator[Any]:
+        if parts_of(self.graph, "DataLoader") is not self._parts:
+            raise DGLError("the graph has gained or lost nodes or edges; make a new DataLoader")
+        if self._own is not None:
+            return iter(self._own)
         self._loader.reload(data := self._dataset())
         return map(partial(self._as_tuple, contents_of(data)), self._loader)
 

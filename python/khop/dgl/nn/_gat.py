@@ -53,11 +53,7 @@ class GATConv(NeedsInEdges):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        for name, parameter in self.named_parameters():
-            if name.endswith("bias"):
-                torch.nn.init.zeros_(parameter)
-            elif not name.startswith("activation."):
-                torch.nn.init.xavier_normal_(parameter, _layer.RELU_GAIN)
+        _layer.reset_attention(self)
 
     def forward(
         self,

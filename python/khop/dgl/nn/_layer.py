@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from khop._base.arguments import as_flag, as_share
+from khop._base.arguments import as_flag, as_int, as_share
 from khop._base.rows import FLOATS
 from khop._graph import Block, bipartite_of
 from khop.dgl._errors import DGLError
@@ -70,7 +70,7 @@ def _checked(frame: Frame, feat: object, width: int | None) -> torch.Tensor:
 def both_ends(
     relation: Relation,
     feat: Feat,
-    widths: tuple[int, int],
+    widths: tuple[int | None, int | None],
     drop: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     sources = drop(source_rows(relation, feat, widths[0]))
@@ -130,3 +130,15 @@ def through(module: torch.nn.Module | None, x: torch.Tensor) -> torch.Tensor:
 def shortcut(before: int, after: int, bias: bool) -> torch.nn.Module:
     """A residual connection."""
     return torch.nn.Identity() if before == after else torch.nn.Linear(before, after, bias=bias)
+
+
+def dense_layer(before: int, out_feats: int, bias: bool) -> torch.nn.Linear:
+    return torch.nn.Linear(before, as_int(out_feats, "out_feats", least=1), as_flag(bias, "bias"))
+
+
+def reset_attention(layer: torch.nn.Module) -> None:
+    for name, parameter in layer.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.zeros_(parameter)
+        elif not name.startswith("activation."):
+            torch.nn.init.xavier_normal_(parameter, RELU_GAIN)
