@@ -15,16 +15,16 @@ def narrow_arrays(options):
     return given | {name: given[name].int() for name in ("indptr", "indices", "train")}
 
 
-def node_pipe(given, options, weighted=False):
+def node_pipe(given, options, weighted=False, labor=False):
     columns = {"weight": w.edge_weights(given)} if weighted else None
     graph = graphbolt.fused_csc_sampling_graph(
         given["indptr"], given["indices"], edge_attributes=columns
     )
     seeds = given["train"]
     items = graphbolt.ItemSet((seeds, given["y"][seeds]), names=("seeds", "labels"))
-    return graphbolt.ItemSampler(items, options.batch).sample_neighbor(
-        graph, w.FANOUTS[::-1], prob_name="weight" if weighted else None
-    )
+    pipe = graphbolt.ItemSampler(items, options.batch)
+    draw = pipe.sample_layer_neighbor if labor else pipe.sample_neighbor
+    return draw(graph, w.FANOUTS[::-1], prob_name="weight" if weighted else None)
 
 
 def with_features(given, options):
@@ -123,6 +123,14 @@ def whole_graph(options):
     return dgl.graph(("csc", (given["indptr"], given["indices"], no_ids))), given["x"]
 
 
+def walk(options):
+    """DGL walks along out-edges, so it gets the same lists as rows."""
+    given = w.arrays(options)
+    graph = dgl.graph(("csr", (given["indptr"], given["indices"], given["indices"][:0])))
+    asked = graph, given["train"][: w.WALKS], w.RETURN, w.IN_OUT, w.WALK_LENGTH
+    return min(w.ms_of(lambda: dgl.sampling.node2vec_random_walk(*asked)) for _ in range(2))
+
+
 def spmm(options):
     graph, x = whole_graph(options)
     return min(w.ms_of(lambda: dgl.ops.copy_u_sum(graph, x)) for _ in range(3))
@@ -138,6 +146,8 @@ def infer(options):
 STAGES = {
     "sample": sample,
     "weighted": partial(sample, weighted=True),
+    "labor": partial(sample, labor=True),
+    "walk": walk,
     "link": link,
     "load": lambda options: drain(with_features(narrow_arrays(options), options), options, 16),
     "train": train,

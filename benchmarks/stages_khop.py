@@ -53,7 +53,21 @@ def sample(options, weighted=False, timed=False, **flags):
     batch, degrees = next(iter(loader)), given["indptr"].diff()
     check_edges(batch, given, -(degrees * -w.SEED_TIME // 1000) if timed else degrees)
     assert not timed or time[batch.e_id].max() < w.SEED_TIME
-    return time_loader(loader, options)
+    expanded = batch.n_id[: -batch.num_sampled_nodes[-1] or None]
+    return time_loader(loader, options, 4 * int(degrees[expanded].sum()) * ("labor" in flags))
+
+
+def walk(options):
+    given = w.arrays(options)
+    indptr, starts = given["indptr"], given["train"][: w.WALKS]
+    walks = partial(
+        khop.random_walks, graph_of(given), starts, w.WALK_LENGTH, p=w.RETURN, q=w.IN_OUT
+    )
+    for here, there in itertools.pairwise(walks()[-1]):
+        assert there in given["indices"][indptr[here] : indptr[here + 1]]
+    # A line for each step's list and one for its edge, which is all that an unbiased walk needs.
+    size = 2 * limits.LINE * len(starts) * w.WALK_LENGTH
+    return min(w.ms_of(walks) for _ in range(3)), limits.moving(size)
 
 
 def link(options):
@@ -155,6 +169,8 @@ STAGES = {
     "sample": sample,
     "weighted": partial(sample, weighted=True),
     "temporal": partial(sample, timed=True),
+    "labor": partial(sample, labor=True),
+    "walk": walk,
     "link": link,
     "load": load,
     "train": train,

@@ -30,6 +30,8 @@ STAGES = {
     "sample": Stage("Sample", ("pyg", "dgl")),
     "weighted": Stage("Sample by weight", ("pyg", "dgl")),
     "temporal": Stage("Sample by time", ("pyg",)),
+    "labor": Stage("Sample with LABOR", ("dgl",)),
+    "walk": Stage("node2vec walks", ("dgl",)),
     "link": Stage("Sample around links", ("pyg", "dgl")),
     "load": Stage("Sample and gather", ("pyg", "dgl")),
     "train": Stage("GraphSAGE step", ("pyg", "dgl")),

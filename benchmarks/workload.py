@@ -18,6 +18,7 @@ NODES = 2_450_000
 NAMES = ("indptr", "indices", "x", "y", "train")
 COMMUNITY, INSIDE = 5000, 0.85  # its nodes, and the share of their edges that stay in it
 HEADS, SEED_TIME = 4, 800
+WALKS, WALK_LENGTH, RETURN, IN_OUT = 50_000, 40, 0.5, 2.0  # node2vec's p and q come last
 TYPED_FANOUTS, TYPED_BATCH, TYPED_WIDTH = [10, 5, 5], 512, 256
 DATA = Path(
     os.environ.get("KHOP_TEST_DATA", Path(__file__).resolve().parents[2] / "shared" / "data")

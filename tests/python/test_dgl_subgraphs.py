@@ -165,7 +165,7 @@ def test_graphs_come_from_scipy_and_networkx_and_go_back():
     matrix = scipy.sparse.csr_matrix([[0, 2.0], [3.0, 0]])
     g = dgl.from_scipy(matrix, "w")
     assert (listed(g), g.edata["w"].tolist()) == ([[0, 1], [1, 0]], [2, 3])
-    assert listed(dgl.from_networkx(networkx.Graph([("b", "a")]))) == [[0, 1], [1, 0]]
+    assert listed(dgl.from_networkx(networkx.Graph([("b", "a")]))) == [[1, 0], [0, 1]]
     back = dgl.from_networkx(diamond().to_networkx(["h"], ["w"]), ["h"], ["w"], "id")
     assert listed(back) == listed(diamond())
     assert torch.equal(back.edata["w"], diamond().edata["w"])

@@ -7,11 +7,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 
 
-@pytest.mark.parametrize(
-    ("name", "runs"), [("graphsage", 4), ("monet", 1), ("own_sampler", 1), ("rgcn", 1)]
-)
+RUNS = {"graphsage": 4, "subgraphs": 4}
+RUNS |= dict.fromkeys(["graph_classes", "monet", "node2vec", "own_sampler", "rgcn"], 1)
+
+
+@pytest.mark.parametrize(("name", "runs"), RUNS.items())
 def test_an_example_learns(name, runs, monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", [name])
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
     scores = [float(score) for score in re.findall(r"accuracy (\S+)", capsys.readouterr().out)]
     assert len(scores) == runs

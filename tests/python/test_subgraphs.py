@@ -143,7 +143,7 @@ def test_saints_weights_undo_its_bias(method):
         sums[batch.n_id] += khop.ops.spmm(batch.blocks[0], x[batch.n_id], "sum", batch.edge_norm)
         counts[batch.n_id] += 1
     assert_induced(batch)
-    assert loss == pytest.approx(losses[seeds].mean(), rel=0.03)
+    torch.testing.assert_close(loss, losses[seeds].mean(), rtol=0.03, atol=0)
     errors = (sums / counts / khop.ops.spmm(DATA.graph, x) - 1)[counts > 100]
     assert errors.abs().mean() < 0.05
 

@@ -15,13 +15,21 @@ import khop.pyg
 from khop import nn
 from wrong_input.core_calls import core_calls, table_calls
 from wrong_input.dgl_calls import dgl_graph_calls, dgl_layer_calls, dgl_loading_calls
+from wrong_input.dgl_subgraph_calls import (
+    dgl_operator_calls,
+    dgl_sampling_calls,
+    dgl_structure_calls,
+    dgl_whole_graph_layer_calls,
+)
 from wrong_input.examples import E
 from wrong_input.layer_calls import layer_calls, operator_calls
-from wrong_input.pyg_calls import pyg_calls
+from wrong_input.pyg_calls import pyg_calls, pyg_subgraph_calls
+from wrong_input.sampler_calls import sampler_calls
 from wrong_input.values import Call, faults, signed
 
-GROUPS = core_calls, table_calls, operator_calls, layer_calls, pyg_calls
-GROUPS += dgl_graph_calls, dgl_layer_calls, dgl_loading_calls
+GROUPS = core_calls, table_calls, operator_calls, layer_calls, sampler_calls
+GROUPS += pyg_calls, pyg_subgraph_calls, dgl_graph_calls, dgl_layer_calls, dgl_loading_calls
+GROUPS += dgl_structure_calls, dgl_sampling_calls, dgl_operator_calls, dgl_whole_graph_layer_calls
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -39,10 +47,11 @@ def definition(function):
 
 # Only khop makes the first kinds. The rest add nothing to the constructors that they inherit.
 NOT_BUILT_BY_USERS = {khop.Batch, khop.Block, khop.Graph, khop.LinkBatch, khop.LinkPart}
-NOT_BUILT_BY_USERS |= {khop.Sample, khop.Timings, khop.TypedBlock, dgl.DGLGraph}
+NOT_BUILT_BY_USERS |= {khop.Sample, khop.Timings, khop.TypedBlock, khop.GraphBatch, dgl.DGLGraph}
 INHERITED = {nn.Layer, nn.Adam, dgl.DGLError}
+ALWAYS_RAISE = {dgl.dataloading.BlockSampler.sample_blocks, khop.pyg.GraphSAINTNodeSampler.__call__}
 LOOK_UPS = {khop.TypedBlock.__getitem__}  # a mapping raises KeyError
-PROTOCOLS = (khop.Column, khop.Sampler)  # users write these
+PROTOCOLS = (khop.Column, khop.Sampler, dgl.dataloading.Sampler)  # users write these
 
 
 def public_callables(module):
@@ -56,7 +65,12 @@ def public_callables(module):
         for name, method in inspect.getmembers(value) if isinstance(value, type) else ():
             public = not name.startswith("_") or name in ("__call__", "__getitem__")
             own = (getattr(method, "__module__", None) or "").startswith("khop.")
-            if public and own and inspect.isroutine(method) and method not in LOOK_UPS:
+            if (
+                public
+                and own
+                and inspect.isroutine(method)
+                and method not in LOOK_UPS | ALWAYS_RAISE
+            ):
                 yield definition(method)
 
 

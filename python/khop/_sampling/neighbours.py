@@ -81,7 +81,7 @@ def sample(
     flags = replace, weighted, disjoint, induced, resample
     asked = Options(*flags, exclude, window, inclusive, temporal, labor, subgraph)
     options = asked.native(whole, fanouts, timed=seed_time is not None)
-    start = node_seeds(whole, seeds, seed_time)
+    start = node_seeds(whole, seeds, seed_time, draws=bool(options.fanouts[0]))
     start.excluded, start.random_seed = asked.excluded(whole), as_random_seed(random_seed)
     if whole.device == CPU:
         return Sample(NeighbourSampler(options).draw(graph, start))

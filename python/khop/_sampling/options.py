@@ -94,9 +94,9 @@ def node_ids(graph: Structure, given: object, argument: str) -> list[torch.Tenso
 
 
 def node_seeds(
-    graph: Structure, seeds: object, seed_time: object, argument: str = "seeds"
+    graph: Structure, seeds: object, seed_time: object, argument: str = "seeds", draws: bool = True
 ) -> C.Seeds:
-    """Checked copies of the seeds and their times."""
+    """Checked copies of the seeds and their times. `draws` says whether neighbours are expected."""
     types = graph.schema.types
     if seeds is None:
         raise TypeError("seeds must be node ids or a mask, not None")
@@ -104,7 +104,7 @@ def node_seeds(
     given_times = types.unpack(seed_time, "seed_time")
     reached = {destination for _, destination in graph.schema.endpoints}
     for t in range(len(types)):
-        if len(ids[t]) and t not in reached:
+        if draws and len(ids[t]) and t not in reached:
             warnings.warn(
                 f"no relation points at node type {types.keys[t]!r}, so its seeds get no "
                 "neighbours; add reverse relations with khop.add_reverse_relations",

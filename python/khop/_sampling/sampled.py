@@ -81,7 +81,7 @@ class Sample:
         if len(ids) != len(pairs) or (e_id is not None and any(part is None for part in ids)):
             raise ValueError(f"e_id must have an entry for each of the {len(pairs)} hops")
         options = Options(resample=resample).native(whole, [-1] * len(pairs), timed=False)
-        start = node_seeds(whole, seeds, None)
+        start = node_seeds(whole, seeds, None, draws=False)
         start.excluded = whole.hidden
         edges = [_given_edges(whole, hop, pairs[hop], ids[hop]) for hop in range(len(pairs))]
         drawn = C.sample_of_edges(context(), whole.native, options, start, edges)

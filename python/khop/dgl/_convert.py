@@ -100,7 +100,8 @@ def from_networkx(
 
     if not isinstance(nx_graph, networkx.Graph):
         raise TypeError(f"nx_graph must be a NetworkX graph, not {type(nx_graph).__name__}")
-    directed = networkx.convert_node_labels_to_integers(nx_graph, ordering="sorted").to_directed()
+    numbered = networkx.convert_node_labels_to_integers(nx_graph, ordering="sorted")
+    directed = numbered.to_directed(as_view=True)
     edges, count = list(directed.edges(data=True)), len(directed)
     if edge_id_attr_name is not None:
         name = as_text(edge_id_attr_name, "edge_id_attr_name")

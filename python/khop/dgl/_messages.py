@@ -117,13 +117,16 @@ def having_fields(g: Parts, message: object, call: str) -> list[Relation]:
     return found
 
 
+def marked_empty(block: Block, rows: torch.Tensor, reduce: str) -> torch.Tensor:
+    """Makes a maximum or minimum infinite where no message arrives."""
+    if reduce not in _NO_MESSAGE:
+        return rows
+    return rows.masked_fill(per_node(block.in_degrees() == 0, rows), _NO_MESSAGE[reduce])
+
+
 def _extreme(parts: Results, reduce: str, cross: str) -> torch.Tensor:
     """As in DGL, a relation without a message counts as infinite, and an infinite result is 0."""
-    marked = [
-        rows.masked_fill(per_node(block.in_degrees() == 0, rows), _NO_MESSAGE[reduce])
-        for block, rows in parts
-    ]
-    out = joined(marked, cross)
+    out = joined([marked_empty(block, rows, reduce) for block, rows in parts], cross)
     return out.masked_fill(out.isinf(), 0)
 
 

@@ -1,7 +1,8 @@
 """Operators that take their operands as arguments.
 
 Each built-in message is here under its own name, as `u_add_v(g, x, y)`, and with a reducer, as
-`u_mul_e_sum(g, x, y)` or `copy_u_mean(g, x)`.
+`u_mul_e_sum(g, x, y)` or `copy_u_mean(g, x)`. As in DGL, the maximum or minimum of no message is
+infinite here, though `update_all` makes it zero.
 """
 
 import itertools
@@ -16,7 +17,7 @@ from khop._data import starts_of
 from khop._graph import Block, RelationKey
 from khop.dgl._errors import DGLError, absent_from, not_offered
 from khop.dgl._graph import DGLGraph, parts_of
-from khop.dgl._messages import Message, Reducer, edge_fields, node_fields
+from khop.dgl._messages import Message, Reducer, edge_fields, marked_empty, node_fields
 from khop.nn._readout import runs
 from khop.ops._relations import softmax_together
 from khop.ops._spmm import REDUCERS
@@ -69,7 +70,9 @@ def _run(
     message = Message(places, tuple(operands), "m", op)
     if reduce is None:
         return edge_fields(one, message)["m"]
-    return node_fields(one, message, Reducer(reduce, "m", "m"))["m"]
+    return marked_empty(
+        one.block, node_fields(one, message, Reducer(reduce, "m", "m"))["m"], reduce
+    )
 
 
 def gspmm(

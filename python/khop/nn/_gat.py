@@ -91,7 +91,10 @@ class GATConv(Layer):
         self.att_src, self.att_dst = glorot(1, heads, out_channels), glorot(1, heads, out_channels)
         self.bias = optional_bias(heads * out_channels if concat else out_channels, bias)
 
-    def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
+    def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        return self._pass(block, x, False)
+
+    def _pass(self, block: Graph | Block, x: LayerInput, then_relu: bool) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         edges = (
             with_self_loops(self, given.block) if self.add_self_loops else given.block.by_position
@@ -105,7 +108,9 @@ class GATConv(Layer):
                 rows, own = with_first_rows(rows, edges.num_destinations)
             parts = scorers[0], linear(own, scorers[1]), weight.weight
             if self.concat:
-                return fused_attention(how._replace(relu=_relu), rows, Weights(*parts, self.bias))
+                return fused_attention(
+                    how._replace(relu=then_relu), rows, Weights(*parts, self.bias)
+                )
             out = fused_attention(how, rows, Weights(*parts, None))
         else:
             given = given._replace(sources=gathered(given.sources))
@@ -114,7 +119,7 @@ class GATConv(Layer):
         if not self.concat:
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
         out = add_bias(out, self.bias)
-        return relu(out) if _relu else out
+        return relu(out) if then_relu else out
 
     def _fuses(self, given: Inputs, weight: torch.Tensor) -> bool:
         if not engine_multiplies(weight, given.sources, given.destinations):

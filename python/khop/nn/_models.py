@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import torch
 
@@ -49,7 +49,7 @@ class _Model(Stack):
         conv, last = self.convs[depth], depth == self._depth - 1
         drops = self.training and self.dropout > 0
         if not last and not drops and type(conv) in (SAGEConv, GATConv) and is_private(conv):
-            return cast(torch.Tensor, conv(block, x, _relu=True))
+            return cast(torch.Tensor, cast(Any, conv)._pass(block, x, then_relu=True))  # noqa: SLF001
         x = conv(block, rows_for(conv, x))
         return x if last else each(partial(self._drop, after_relu=True), x)
 

@@ -127,6 +127,9 @@ class SAGEConv(Layer):
         self.lin_r = torch.nn.Linear(self.in_channels[1], out_channels, bias=False)
 
     def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
+        return self._pass(block, x, _relu)
+
+    def _pass(self, block: Graph | Block, x: LayerInput, then_relu: bool) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
         weights = self.lin_l.weight, self.lin_r.weight, self.lin_l.bias
-        return sage(given, type(x) is tuple, self.aggr, *weights, _relu)
+        return sage(given, type(x) is tuple, self.aggr, *weights, then_relu)

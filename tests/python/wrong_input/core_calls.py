@@ -90,6 +90,7 @@ def core_calls():
     yield Call(table.hit_rates, reset=False)
 
     flags = dict.fromkeys(["replace", "weighted", "disjoint", "induced", "resample"], False)
+    flags |= {"labor": False, "subgraph": False}
     options = {
         "fanouts": FANOUTS,
         "random_seed": RANDOM_SEED,

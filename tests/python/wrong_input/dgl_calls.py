@@ -293,7 +293,7 @@ def dgl_loading_calls():
         sampler=Given(sampler, says="samplers"),
         exclude="reverse_id",
         reverse_eids=Given(WHEN, INTEGERS),
-        negative_sampler=Given(uniform(1), says="negative samplers"),
+        negative_sampler=Given(uniform(1), says="negative_sampler"),
     )
     reverses = Given({"to": "back"}, "no_keys", "edge type")
     yield Call(

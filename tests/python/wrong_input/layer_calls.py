@@ -67,7 +67,19 @@ def layer_calls():
     yield Call(nn.RGCNConv, on_typed, **widths, relations=relations, num_bases=2, bias=True)
     layers = {TO: nn.SAGEConv(4, 2)}
     yield Call(nn.HeteroConv, on_typed, layers=Given(layers, says="relation"), cross="sum")
-    for kind in (nn.SAGEConv, nn.GCNConv, nn.GATConv):
+    attention = {"heads": 2, "concat": True, "dropout": 0.5}
+    slope = Given(0.2, f"{SIGNED} huge")
+    yield Call(
+        nn.GATv2Conv, on_graph, **paired, **attention, negative_slope=slope, add_self_loops=True
+    )
+    yield Call(nn.TransformerConv, on_graph, **widths, **attention, root_weight=True)
+    yield Call(nn.GINConv, on_graph, nn=torch.nn.ReLU(), eps=slope, train_eps=True)
+    yield Call(nn.APPNP, on_graph, K=2, alpha=0.5, dropout=0.5, add_self_loops=True)
+    yield Call(nn.HGTConv, on_typed, **widths, relations=relations, heads=2)
+    yield Call(nn.HGTConv(4, 2, [TO, BACK]), lambda out: out["b"], block=typed, x=by_type)
+    for layer in (nn.GINConv(torch.nn.ReLU()), nn.APPNP(2, 0.5)):
+        yield Call(layer, block=graph, x=rows._replace(may=f"{rows.may} wider"))
+    for kind in (nn.SAGEConv, nn.GCNConv, nn.GATConv, nn.GATv2Conv, nn.TransformerConv):
         yield Call(kind(4, 2), block=graph, x=rows)
     yield Call(
         nn.SAGEConv(4, 2), block=graph, x=rows._replace(value=(X, X), may=f"{rows.may} longer")

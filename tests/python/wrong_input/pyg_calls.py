@@ -76,3 +76,35 @@ def pyg_calls():
         lambda batch: batch.n_id,
         index=Given(SEEDS, IDS),
     )
+
+
+def pyg_subgraph_calls():
+    from torch_geometric.data import Data
+
+    pyg, data = khop.pyg, Data(x=X, edge_index=EDGES)
+    unread, index = "recursive save_dir filename log sparse_format", Given(SEEDS % 2, IDS)
+    yield Call(
+        pyg.ClusterData, None, unread, data=data, num_parts=2, keep_inter_cluster_edges=False
+    )
+    yield Call(pyg.ClusterData(data, 2).__getitem__, idx=Given(1, says="index"))
+    yield Call(pyg.ClusterLoader, node_ids, cluster_data=pyg.ClusterData(data, 2), device=DEVICE)
+    saint = {"data": data, "batch_size": 2, "num_steps": 2, "sample_coverage": 1}
+    saint["device"] = DEVICE._replace(may="zero none")
+    for kind in (pyg.GraphSAINTNodeSampler, pyg.GraphSAINTEdgeSampler):
+        yield Call(kind, node_ids, unread, **saint)
+    yield Call(pyg.GraphSAINTRandomWalkSampler, node_ids, unread, walk_length=2, **saint)
+    seeds = Given(SEEDS, IDS, "input_nodes")
+    hops = {"depth": 2, "num_neighbors": 2, "replace": False}
+    yield Call(pyg.ShaDowKHopSampler, node_ids, data=data, node_idx=seeds, **hops)
+    yield Call(
+        pyg.HGTLoader,
+        node_ids,
+        "is_sorted",
+        data=data,
+        num_samples=Given([2], "no_items more_items"),
+        input_nodes=seeds._replace(may=f"{IDS} none"),
+        transform=lambda batch: batch,
+    )
+    loaders = [pyg.NeighborLoader(data, [1])]
+    yield Call(pyg.ZipLoader, list, "filter_per_worker", loaders=Given(loaders, "more_items"))
+    yield Call(pyg.ZipLoader(loaders).__call__, index=index)

@@ -167,8 +167,9 @@ class ChebConv(torch.nn.Module):
         if lambda_max is None:
             warnings.warn("lambda_max is taken as 2; see dgl.laplacian_lambda_max", stacklevel=2)
         largest = as_tensor([2] * len(sizes) if lambda_max is None else lambda_max, "lambda_max")
-        if largest.numel() != len(sizes) or largest.is_complex():
-            raise DGLError(f"lambda_max must have a number for each of the {len(sizes)} graphs")
+        is_valid = largest.dim() and largest.numel() == len(sizes) and not largest.is_complex()
+        if not is_valid or largest.dtype == torch.bool:
+            raise DGLError(f"lambda_max must list a number for each of the {len(sizes)} graphs")
         scale = per_node(2 / largest.to(rows).flatten().repeat_interleave(sizes), rows)
         step, terms = _step(relation, _norms(relation, rows, None)), [rows]
         for _ in range(1, self._k):
