@@ -84,7 +84,15 @@ struct Mixture {
   bool add;
 };
 
-inline constexpr Offset kIdsPastEnd = 16;  // that `lowest_ranks` may read
+inline constexpr Offset kIdsPerLine = 16;
+
+// The positions [first, first + size) of `ids`, which a line of more ids must follow.
+struct IdList {
+  const NodeId* ids;
+  Offset first;
+  Offset size;
+  const Offset* upcoming;  // positions to prefetch: one for each line of the list, and one more
+};
 
 struct Kernels {
   Offset panel_width;
@@ -96,10 +104,9 @@ struct Kernels {
   // Copies whole rows of bytes to out, out + stride, ... With `bypass_cache` they go straight to
   // memory, which saves reading the lines that they overwrite.
   void (*copy_rows)(const RowSlices& rows, std::byte* out, Offset stride, bool bypass_cache);
-  // Writes, in order, the `count` positions of [first, first + size) whose ids scramble lowest,
-  // with ties to the earlier. It returns false, and writes nothing, if they are too many for it.
-  bool (*lowest_ranks)(const NodeId* ids, Offset first, Offset size, std::uint64_t key,
-                       Offset count, Offset* picks);
+  // Writes, in order, the `count` positions whose ids scramble lowest, with ties to the earlier. It
+  // returns false, and writes nothing, if they are too many for it.
+  bool (*lowest_ranks)(const IdList& list, std::uint64_t key, Offset count, Offset* picks);
   FloatKernels<Float16> float16;
   FloatKernels<BFloat16> bfloat16;
   FloatKernels<float> float32;

@@ -42,8 +42,9 @@ inline void compress(Words values, unsigned bits, std::uint32_t* out) {
 #endif
 }
 
-inline bool lowest_ranks(const NodeId* ids, Offset first, Offset size, std::uint64_t key,
-                         Offset count, Offset* picks) {
+inline bool lowest_ranks(const IdList& list, std::uint64_t key, Offset count, Offset* picks) {
+  const auto [ids, first, size, upcoming] = list;
+  __builtin_prefetch(ids + upcoming[0], 0, 2);
   if (count > kMostKept / 2 || size > kMaxNodes) return false;
   Words lanes;
   for (int lane = 0; lane < kWords; ++lane) lanes[lane] = lane;
@@ -55,6 +56,7 @@ inline bool lowest_ranks(const NodeId* ids, Offset first, Offset size, std::uint
     const std::uint32_t limit = hoped >= size ? ~0U : ~0U / end * static_cast<std::uint32_t>(hoped);
     kept = 0;
     for (std::uint32_t at = 0; at < end; at += kWords) {
+      __builtin_prefetch(ids + upcoming[1 + at / kIdsPerLine], 0, 2);
       const Words own = scramble(load_raw<Words>(ids + first + at), key);
       const unsigned low = bits_of((own <= limit) & (lanes + at < end));
       compress(own, low, ranks + kept);

@@ -115,25 +115,57 @@ void pick_together(const DrawRule& shared, std::span<const WeightedList> lists, 
   }
 }
 
-// Asks for the start of a list that will be read whole. The hardware follows a longer one by
-// itself.
-void fetch_sources(const DrawRule& rule, const Candidates& list) {
-  constexpr Offset kPerLine = 16;
-  const Offset last = std::min(list.last + kPerLine - 1, list.first + 16 * kPerLine);
-  for (Offset at = list.first; at < last; at += kPerLine) {
-    __builtin_prefetch(rule.relation.indices + std::min(at, list.last), 0, 2);
+// pick_lowest with vectors, for the lists that are plain ranges. It reads them whole, so it lists
+// their lines first, and each line that it reads then asks for one that comes later.
+class LowestPicker {
+ public:
+  explicit LowestPicker(Offset lists) {
+    lists_.reserve(lists);
+    lines_.extend(kIdsPerLine * lists);
+    lines_.truncate(0);
   }
-}
 
-// pick_lowest with vectors, where that applies.
-bool picks_lowest_at_once(const DrawRule& rule, const Candidates& list, Offset count,
-                          Offset* picks) {
-  const Offset size = list.last - list.first;
-  return count < size && !rule.weighted && !rule.is_filtered(list) &&
-         list.last + kIdsPastEnd <= rule.relation.num_edges &&
-         kernels().lowest_ranks(rule.relation.indices, list.first, size, labor_key(rule), count,
-                                picks);
-}
+  void add(const Candidates& list, Offset first_pick) {
+    constexpr Offset kRun = 16;  // written at once, since a loop's uneven end is mispredicted
+    const Offset before = lines_.size();
+    const Offset count = ceil_div(list.last - list.first, kIdsPerLine) + 1;
+    lists_.push_back({list, first_pick, before});
+    Offset* lines = lines_.extend(count + kRun);
+    for (Offset run = 0; run < count; run += kRun) {
+      for (Offset i = run; i < run + kRun; ++i) lines[i] = list.first + i * kIdsPerLine;
+    }
+    lines[count - 1] = list.last - 1;
+    lines_.truncate(before + count);
+  }
+
+  static bool takes(const DrawRule& rule, const Candidates& list, Offset eligible) {
+    return rule.labor && !takes_all(rule, eligible) && !rule.weighted && !rule.is_filtered(list) &&
+           list.last + kIdsPerLine <= rule.relation.num_edges;
+  }
+
+  void pick_all(const DrawRule& rule, Offset* picks) {
+    if (lists_.empty()) return;
+    std::fill_n(lines_.extend(kLinesAhead), kLinesAhead, 0);
+    for (Offset i = 0; i < kLinesAhead; ++i) __builtin_prefetch(rule.relation.indices + lines_[i]);
+    const auto lowest_ranks = kernels().lowest_ranks;
+    for (const auto& [list, first_pick, first_line] : lists_) {
+      const IdList ids{rule.relation.indices, list.first, list.last - list.first,
+                       &lines_[first_line + kLinesAhead]};
+      if (lowest_ranks(ids, labor_key(rule), rule.fanout, picks + first_pick)) continue;
+      pick_lowest(rule, list, rule.fanout, picks + first_pick);
+    }
+  }
+
+ private:
+  static constexpr Offset kLinesAhead = 32;
+  struct Waiting {
+    Candidates list;
+    Offset first_pick;
+    Offset first_line;
+  };
+  std::vector<Waiting> lists_;
+  Growing<Offset> lines_;  // a position in each
+};
 
 // How many edges the frontier draws, or a bound that is near it and cheap.
 Offset edges_to_come(const DrawRule& rule, const Frontier& frontier) {
@@ -166,15 +198,18 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
   Offset* ends = draws.offsets.extend(frontier.size());
   Growing<Offset> scratch;
   std::vector<WeightedList> waiting;
+  LowestPicker lowest(rule.labor ? frontier.size() : 0);
   for_each_group(rule, frontier, [&](Offset first, Offset count, const Group& lists) {
-    for (Offset i = 0, fetched = 0; i < count; ++i) {
-      while (rule.labor && fetched < std::min(count, i + 4)) fetch_sources(rule, lists[fetched++]);
+    for (Offset i = 0; i < count; ++i) {
       const Offset eligible = rule.count_eligible(lists[i]);
       const Offset drawn = rule.count_drawn(eligible);
       const Rng rng = node_rng(rule, frontier.ids[first + i], frontier.root(first + i));
       Offset* picks = draws.edge_ids.extend(drawn);
       ends[first + i] = draws.edge_ids.size();
-      if (rule.labor && picks_lowest_at_once(rule, lists[i], drawn, picks)) continue;
+      if (LowestPicker::takes(rule, lists[i], eligible)) {
+        lowest.add(lists[i], ends[first + i] - drawn);
+        continue;
+      }
       if (searches_weights(rule, lists[i], eligible)) {
         __builtin_prefetch(rule.relation.cumulative_weights + lists[i].last - 1);
         waiting.push_back({lists[i], rng, ends[first + i] - drawn});
@@ -186,6 +221,7 @@ void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws
     if (rule.weighted) pick_together(rule, waiting, draws.edge_ids.data());
     waiting.clear();
   });
+  lowest.pick_all(rule, draws.edge_ids.data());
 }
 
 // Whether pick_plain_positions draws what pick_positions would. Every field is named here so that a
