@@ -21,6 +21,13 @@ void bind_dense(nb::module_& m) {
          const Matrix& out) { multiply_transposed(context, a, b, gate.value_or(Matrix()), out); },
       "context"_a, "a"_a, "b"_a, "gate"_a.none(), "out"_a, ReleaseGil());
 
+  nb::class_<Tiling>(m, "Tiling")
+      .def(nb::init<std::vector<Offset>, Offset>(), "sizes"_a, "heads"_a);
+  m.def("multiply_tiles", &multiply_tiles, "context"_a, "tiling"_a, "a"_a, "stack"_a, "turned"_a,
+        "out"_a, ReleaseGil());
+  m.def("multiply_tiles_transposed", &multiply_tiles_transposed, "context"_a, "tiling"_a, "a"_a,
+        "b"_a, "stack"_a, ReleaseGil());
+
   nb::class_<Attention>(m, "Attention")
       .def(
           "__init__",

@@ -8,6 +8,7 @@ import torch
 import khop
 from khop import nn
 from khop.nn import _attend
+from khop.nn._linear import linear_by_run
 from support import random_graph, typed_data
 
 
@@ -142,3 +143,16 @@ def test_autocast_rounds_float32_features_as_it_reads_them():
     weights = [*model.parameters()]
     grads = [torch.autograd.grad(out.float().sin().mean(), weights) for out in (from_table, exact)]
     torch.testing.assert_close(*grads, rtol=0.05, atol=2e-3)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_many_short_runs_are_multiplied_as_one_by_one(turned):
+    sizes = [0, 3, 2100, 1, 0, 97, 8, 5, 40, 0]
+    x, weight = torch.randn(sum(sizes), 2 * 7), torch.randn(len(sizes), 2, 19, 7)
+    given = x.requires_grad_(), (weight.mT.contiguous().mT if turned else weight).requires_grad_()
+    found = linear_by_run(given[0], sizes, given[1])
+    runs = zip(given[0].unflatten(1, (2, 7)).split(sizes), given[1], strict=True)
+    expected = torch.cat([torch.einsum("nhi,hoi->nho", *run).flatten(1) for run in runs])
+    torch.testing.assert_close(found, expected)
+    gradients = (torch.autograd.grad(y, given, expected.sin()) for y in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-3)

@@ -24,4 +24,20 @@ void multiply(const Context& context, const std::vector<Matrix>& a, const Matrix
 void multiply_transposed(const Context& context, const Matrix& a, const Matrix& b,
                          const Matrix& gate, const Matrix& out);
 
+// Cuts a matrix into tiles: runs of rows, each in `heads` equal strips of columns. A stack of
+// matrices has one for each tile, run after run. Threads share out whole tiles, which suits short
+// runs.
+struct Tiling {
+  std::vector<Offset> sizes;
+  Offset heads = 1;
+};
+
+// Each tile of `out` is that of `a` times its matrix, which the stack holds transposed if `turned`.
+void multiply_tiles(const Context& context, const Tiling& tiling, const Matrix& a,
+                    const Matrix& stack, bool turned, const Matrix& out);
+
+// Each matrix of the stack becomes its tile of `a`, transposed, times its tile of `b`.
+void multiply_tiles_transposed(const Context& context, const Tiling& tiling, const Matrix& a,
+                               const Matrix& b, const Matrix& stack);
+
 }  // namespace khop

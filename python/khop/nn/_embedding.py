@@ -75,6 +75,17 @@ def embedding(count: int, width: int) -> torch.nn.Embedding:
     return table
 
 
+def _can_fuse(group: dict[str, Any]) -> bool:
+    """On the CPU, torch's default makes ten passes over each weight, and its fused kernel one."""
+    is_default = group["fused"] is None and group["foreach"] is None and not group["differentiable"]
+    dense = [p for p in group["params"] if p.grad is not None and not p.grad.is_sparse]
+    return is_default and all(
+        t.is_cpu and t.dtype == torch.float32 and t.is_contiguous()
+        for p in dense
+        for t in (p, p.grad)
+    )
+
+
 class Adam(torch.optim.Adam):
     """torch's Adam, which also takes embedding tables, at a cost that follows the batch.
 
@@ -90,12 +101,17 @@ class Adam(torch.optim.Adam):
             for table in group["params"]
             if table.grad is not None and table.grad.is_sparse
         ]
+        fused = [group for group in self.param_groups if _can_fuse(group)]
         try:
+            for group in fused:
+                group["fused"] = True
             for group, table, grad in sparse:
                 self._step_rows(group, table, grad.coalesce())
                 table.grad = None
             super().step()
         finally:
+            for group in fused:
+                group["fused"] = None
             for _, table, grad in sparse:
                 table.grad = grad
         return loss
@@ -110,8 +126,13 @@ class Adam(torch.optim.Adam):
             state.update(step=torch.tensor(0.0, device="cpu"), **moments)
         state["step"] += 1
         (first, second), step, rows = group["betas"], float(state["step"]), grad.indices()[0]
-        values = grad.values().add(table[rows], alpha=group["weight_decay"])
-        mean = state["exp_avg"][rows] = state["exp_avg"][rows].lerp(values, 1 - first)
-        square = state["exp_avg_sq"][rows] = state["exp_avg_sq"][rows].lerp(values**2, 1 - second)
-        spread = square.sqrt() / math.sqrt(1 - second**step) + group["eps"]
-        table.index_add_(0, rows, mean / spread, alpha=-float(group["lr"]) / (1 - first**step))
+        values = grad.values()
+        if group["weight_decay"]:
+            values = values.add(table.index_select(0, rows), alpha=group["weight_decay"])
+        mean = state["exp_avg"].index_select(0, rows).lerp_(values, 1 - first)
+        square = state["exp_avg_sq"].index_select(0, rows).mul_(second)
+        square.addcmul_(values, values, value=1 - second)
+        state["exp_avg"].index_copy_(0, rows, mean)
+        state["exp_avg_sq"].index_copy_(0, rows, square)
+        spread = square.sqrt_().div_(math.sqrt(1 - second**step)).add_(group["eps"])
+        table.index_add_(0, rows, mean.div_(spread), alpha=-float(group["lr"]) / (1 - first**step))

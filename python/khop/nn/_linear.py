@@ -14,6 +14,7 @@ from khop.ops._autograd import Gradients, Saved, aggregate
 from khop.ops._kernels import Maybe, Source, row_major
 
 _OWN_PRODUCTS = C.prefers_own_products() and torch.backends.mkl.is_available()
+_FEW_RUNS = 8
 
 
 def is_float32(x: Source) -> bool:
@@ -61,6 +62,28 @@ def _tiles(matrix: torch.Tensor, sizes: Sequence[int], heads: int) -> list[torch
     return [*runs] if heads == 1 else [tile for run in runs for tile in run.chunk(heads, 1)]
 
 
+def _has_many_runs(x: torch.Tensor, sizes: Sequence[int]) -> bool:
+    """Then the engine's threads take whole tiles. torch's would meet after each small product."""
+    return len(sizes) > _FEW_RUNS and is_float32(x) and x.numel() > 0
+
+
+def _multiply_tiles(
+    out: torch.Tensor, x: torch.Tensor, sizes: Sequence[int], by: torch.Tensor, relu: bool = False
+) -> torch.Tensor:
+    """Each tile of `x` times its matrix of `by`, which is [runs, heads, in, out]."""
+    heads = by.shape[1]
+    if _has_many_runs(x, sizes) and not relu:
+        turned = by.stride(3) != 1
+        stack = row_major((by.mT if turned else by).flatten(0, 2))
+        C.multiply_tiles(context(), C.Tiling(sizes, heads), row_major(x), stack, turned, out)
+        return out
+    tiles = _tiles(out, sizes, heads), _tiles(x, sizes, heads), by.flatten(0, 1)
+    for part, rows, matrix in zip(*tiles, strict=True):
+        if len(rows):
+            _multiply_into(part, rows, matrix, relu)
+    return out
+
+
 class _PooledLinear(torch.autograd.Function):
     """x[run r, head h] @ weight[r, h].T for each run of rows and each head, into pooled memory.
 
@@ -73,10 +96,7 @@ class _PooledLinear(torch.autograd.Function):
     ) -> torch.Tensor:
         heads = weight.shape[1]
         out = empty(len(x), heads * weight.shape[2], x.dtype, x.device)
-        tiles = _tiles(out, sizes, heads), _tiles(x, sizes, heads), weight.flatten(0, 1)
-        for part, rows, matrix in zip(*tiles, strict=True):
-            if len(rows):
-                _multiply_into(part, rows, matrix.t(), relu)
+        _multiply_tiles(out, x, sizes, weight.mT, relu)
         ctx.sizes = sizes
         ctx.save_for_backward(x, weight, out if relu else None)
         return out
@@ -89,24 +109,30 @@ class _PooledLinear(torch.autograd.Function):
         is_read_once = not torch.is_grad_enabled() and not ctx.needs_input_grad[0]
         if active is not None and not (is_read_once and runs * heads == 1 and is_float32(x)):
             grad, active = _through_relu(grad, active), None
-        grads, grad_x, grad_weight = _tiles(grad, sizes, heads), None, None
+        grad_x, grad_weight = None, None
         if torch.is_grad_enabled():  # these gradients need ones of their own
-            pairs = zip(grads, _tiles(x, sizes, heads), strict=True)
+            pairs = zip(_tiles(grad, sizes, heads), _tiles(x, sizes, heads), strict=True)
             grad_weight = torch.stack([given.t() @ rows for given, rows in pairs]).view(
                 weight.shape
             )
             return linear_by_run(grad, sizes, weight.mT), None, grad_weight, None
         if ctx.needs_input_grad[0]:
-            grad_x = _like(x)
-            tiles = _tiles(grad_x, sizes, heads), grads, weight.flatten(0, 1)
-            for part, rows, matrix in zip(*tiles, strict=True):
-                if len(rows):
-                    _multiply_into(part, rows, matrix)
+            grad_x = _multiply_tiles(_like(x), grad, sizes, weight)
         if ctx.needs_input_grad[2]:
             grad_weight = empty(runs * heads * before, after, x.dtype, x.device)
-            tiles = grad_weight.split(before), _tiles(x, sizes, heads), grads
-            for part, rows, given in zip(*tiles, strict=True):
-                _transposed_product(part, rows, given, active)
+            if _has_many_runs(x, sizes):
+                factors = row_major(x), row_major(grad)
+                C.multiply_tiles_transposed(
+                    context(), C.Tiling(sizes, heads), *factors, grad_weight
+                )
+            else:
+                tiles = (
+                    grad_weight.split(before),
+                    _tiles(x, sizes, heads),
+                    _tiles(grad, sizes, heads),
+                )
+                for part, rows, given in zip(*tiles, strict=True):
+                    _transposed_product(part, rows, given, active)
             grad_weight = grad_weight.view(runs, heads, before, after).mT
         return grad_x, None, grad_weight, None
 

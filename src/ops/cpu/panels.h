@@ -50,6 +50,8 @@ class Panels {
     std::fill(values_.begin(), values_.end(), 0.0F);
   }
 
+  Offset depth() const { return depth_; }
+
   void set_row(Offset k, const float* row, const float* gate = nullptr) const {
     for (Offset c = 0; c < columns_; c += width()) {
       copy_gated(row + c, gate != nullptr ? gate + c : nullptr, std::min(width(), columns_ - c),
