@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 
+import khop
 import khop.dgl as dgl
 from khop.dgl import dataloading
 from support import assert_frequencies
@@ -198,3 +199,47 @@ def test_the_layers_of_several_steps_equal_dense_matrix_powers(device):
         torch.testing.assert_close(
             layer.to(device)(g.to(device), x.to(device), *more).cpu(), expected
         )
+
+
+def test_shadow_keeps_the_node_types_of_one_edge_types_view_apart():
+    g = dgl.heterograph({("user", "rates", "item"): ([2], [0]), ("a", "b", "c"): ([0], [0])})
+    inputs, _, _ = dataloading.ShaDowKHopSampler([2]).sample(g["rates"], {"item": [0]})
+    assert {t: ids.tolist() for t, ids in inputs.items()} == {"item": [0], "user": [2]}
+
+
+def test_changing_a_subgraphs_ids_in_place_leaves_its_fields_alone():
+    part = diamond().subgraph([0, 1])
+    part.ndata[dgl.NID] += 2
+    assert part.ndata["h"].tolist() == [[1], [2]]
+
+
+def test_each_copy_of_a_node_draws_for_itself():
+    drawn = diamond().sample_neighbors([3] * 1000, 1)
+    assert_frequencies(drawn.edata[dgl.EID].tolist(), {2: 0.5, 3: 0.5})
+
+
+def test_a_walk_sampler_follows_its_graphs_changes():
+    g = diamond()
+    sampler = dgl.sampling.RandomWalkNeighborSampler(g, 1, 0, 50, 5)
+    g.remove_edges([0])
+    assert listed(sampler([0])) == [[2], [0]]
+
+
+def test_a_weight_that_khops_adam_has_changed_counts():
+    g, weight = diamond(), torch.nn.Parameter(torch.tensor([0.0, 1, 1, 1, 1]))
+    g.edata["w"], weight.grad = weight, torch.tensor([-1.0, 0, 0, 0, 0])
+    assert g.sample_neighbors([1], -1, prob="w").num_edges() == 0
+    khop.nn.Adam([weight]).step()
+    assert g.sample_neighbors([1], -1, prob="w").num_edges() == 1
+
+
+def test_workers_draw_differently_after_a_seed(monkeypatch):
+    def walks(_):
+        return dgl.sampling.random_walk(g, [0] * 60, length=1)[0].tolist()
+
+    g = diamond()
+    monkeypatch.setattr("khop.dgl._seeds._generator", None)
+    dgl.seed(0)
+    options = {"num_workers": 2, "multiprocessing_context": "fork"}
+    first, second = torch.utils.data.DataLoader([0, 1], collate_fn=walks, **options)
+    assert first != second

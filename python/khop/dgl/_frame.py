@@ -133,7 +133,7 @@ class Frame(_Fields[torch.Tensor]):
         """As `select`, with the ids as a field."""
         part = self.select(ids)
         if store_ids:
-            part.fields[NID] = functools.cache(functools.partial(ids.to, self.idtype))
+            part.fields[NID] = functools.cache(functools.partial(ids.to, self.idtype, copy=True))
         return part
 
     def select(self, ids: torch.Tensor) -> "Frame":

@@ -76,12 +76,14 @@ def sample_neighbors(
         for key in parts.edges
     }
     hidden = {} if exclude_edges is None else parts.by_relation(exclude_edges)
+    seeds = nodes_by_type(parts, nodes, "nodes")
     drawn = sample(
         graph,
-        nodes_by_type(parts, nodes, "nodes"),
+        seeds,
         fanouts,
         random_seed=next_random_seed(),
         replace=replace,
+        disjoint=True,  # so that each copy of a repeated node draws for itself
         weighted=prob is not None,
         exclude={
             _turned(k, out): parts.edges[k].rows(e, "exclude_edges") for k, e in hidden.items()
@@ -204,20 +206,21 @@ class RandomWalkNeighborSampler:
         metapath: Sequence[EdgeType] | None = None,
         weight_column: str = "weights",
     ) -> None:
-        self._parts = parts_of(G, type(self).__name__)
+        self.G, parts = G, parts_of(G, type(self).__name__)
         self._walks = (
-            _path(self._parts, [None] if metapath is None else metapath),
+            _path(parts, [None] if metapath is None else metapath),
             as_int(num_traversals, "num_traversals", 1, 2**16),
             as_share(termination_prob, "termination_prob"),
         )
-        round_trips(_forwards(self._parts, None), *self._walks, False)  # checks the metapath
+        round_trips(_forwards(parts, None), *self._walks, False)  # checks the metapath
         self.num_random_walks = as_int(num_random_walks, "num_random_walks", 1, MAX_NODES)
         self.num_neighbors = as_int(num_neighbors, "num_neighbors")
         self.weight_column = as_text(weight_column, "weight_column")
 
     def __call__(self, seed_nodes: ArrayLike) -> DGLGraph:
-        graph, t = _forwards(self._parts, None), self._walks[0][0][2]
-        options, nodes = round_trips(graph, *self._walks, False), self._parts.nodes[t].blank()
+        parts = parts_of(self.G, type(self).__name__)
+        graph, t = _forwards(parts, None), self._walks[0][0][2]
+        options, nodes = round_trips(graph, *self._walks, False), parts.nodes[t].blank()
         options.random_seed = next_random_seed()
         seeds, limits = (
             nodes.rows(seed_nodes, "seed_nodes"),

@@ -109,6 +109,9 @@ class Adam(torch.optim.Adam):
                 self._step_rows(group, table, grad.coalesce())
                 table.grad = None
             super().step()
+            for group in fused:  # the fused kernel does not count its writes, as autograd needs
+                for weight in (p for p in group["params"] if p.grad is not None):
+                    torch.autograd.graph.increment_version(weight)
         finally:
             for group in fused:
                 group["fused"] = None

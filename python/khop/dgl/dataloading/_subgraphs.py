@@ -81,7 +81,8 @@ class ShaDowKHopSampler(Sampler):
         fanouts, options = request_of(self._draws, parts, exclude_eids)
         seeds = parts.by_node_type(seed_nodes)
         drawn = sample(graph, seeds, fanouts, random_seed=next_random_seed(), **vars(options))
-        nodes = dict(zip(parts.ntypes, hops_of(drawn).node_ids, strict=True))
+        hops = hops_of(drawn)
+        nodes = dict(zip(hops.schema.types.keys, hops.node_ids, strict=True))
         subgraph = induced(parts, nodes, options.exclude)
         ids = {t: subgraph.nodes[t].data[NID] for t in nodes}
         is_typed = isinstance(seed_nodes, Mapping) and len(ids) > 1
