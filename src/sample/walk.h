@@ -151,8 +151,8 @@ struct Walker {
   }
 
   template <class Links>
-  KHOP_HOST_DEVICE void advance(Offset walk, Offset step, const Links& links) const {
-    const Stride next = stride(walk, step);
+  KHOP_HOST_DEVICE void advance(Offset walk, Offset step, const Stride& next,
+                                const Links& links) const {
     Offset node = -1;
     Offset id = -1;
     if (next.eligible > 0 && restarts(walk, step)) {

@@ -348,6 +348,6 @@ def test_info_estimates_a_step_on_many_relations_within_a_factor_of_two(
     run("import", tmp_path / "d", "--edges", triples, "--relation", 2, "--no-header")
     capsys.readouterr()
     run("info", tmp_path / "d", "--json")
-    measured = 4.5e9  # as docs/benchmarks.md has it
+    measured = 2.27e9 - 0.6e9  # the peak that docs/benchmarks.md has, less torch itself
     estimate = json.loads(capsys.readouterr().out)["memory"]["training_bytes"]
     assert measured / 2 < estimate < measured * 2

@@ -5,6 +5,7 @@ To rewrite the list: python tests/python/test_surface.py > tests/python/surface.
 
 import ast
 import inspect
+import re
 import types
 from pathlib import Path
 
@@ -24,7 +25,8 @@ def signature(function):
     whole = inspect.signature(function)
     shown = [p for p in whole.parameters.values() if p.name != "self"]
     shown = [p.replace(annotation=p.empty) for p in shown]
-    return str(whole.replace(parameters=shown, return_annotation=whole.empty))
+    text = str(whole.replace(parameters=shown, return_annotation=whole.empty))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", text)
 
 
 def attributes(kind):

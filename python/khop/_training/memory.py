@@ -83,5 +83,8 @@ def _batch_bytes(data: Contents, hops: Hops, hidden: int, outputs: int) -> int:
         total += 4 * 4 * (counts[-1] * hidden + counts[0] * outputs)  # rows and their gradients
         if (x := columns.get("x")) is not None and not is_sparse(x.given):
             total += 4 * counts[-1] * x.shape[-1]
-    # In each layer, every relation keeps a row for every destination until the backward pass.
-    return total + 4 * hidden * sum(expanded) * hops.schema.typed
+    if not hops.schema.typed:
+        return total
+    # A typed layer keeps a sum and a message for each list that has edges, and their gradients.
+    lists = sum(int(offsets.diff().count_nonzero()) for offsets in hops.offsets)
+    return total + 4 * 4 * hidden * lists

@@ -84,7 +84,7 @@ class Adapter(DataLoader[PygData]):
             if key not in (*ORDERING, *IGNORED, *UNSUPPORTED):
                 raise TypeError(f"{name} has no argument {key!r}")
         as_function(transform, "transform")
-        replace = as_flag(replace, "replace")
+        replace, disjoint = as_flag(replace, "replace"), as_flag(disjoint, "disjoint")
         for key, value in (("time_attr", time_attr), ("weight_attr", weight_attr)):
             if value is not None:
                 as_text(value, key)

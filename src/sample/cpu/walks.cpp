@@ -1,5 +1,7 @@
 // Walks on the CPU. Each step of one walk waits for memory, so a group of them moves together: a
 // walk asks for what its next step will read, and takes that step a few turns later.
+#include <array>
+
 #include "base/parallel.h"
 #include "sample/walk.h"
 
@@ -31,8 +33,7 @@ struct FindSource {
   }
 };
 
-void fetch_step(const Walker& walker, Offset walk, Offset step) {
-  const Stride next = walker.stride(walk, step);
+void fetch_step(const Walker& walker, const Stride& next) {
   const RelationView& relation = next.rule.relation;
   if (next.eligible == 0) return;
   if (next.rule.weighted) {
@@ -55,6 +56,27 @@ void fetch_step(const Walker& walker, Offset walk, Offset step) {
     __builtin_prefetch(relation.indices + at, 0, 2);
 }
 
+// Flattened, so that what a plain list need not ask is settled outside the trials.
+[[gnu::flatten]] void walk_group(const Walker& shared, const FindSource& links, Offset first,
+                                 Offset last) {
+  const Walker walker = shared;  // a copy, which no store can be taken to change
+  std::array<std::optional<Stride>, kTurnsAhead> waiting;
+  for (Offset step = 0; step < walker.length; ++step) {
+    const Offset* next_lists = walker.rule_of(step + 1).relation.indptr;
+    for (Offset turn = first; turn < last + kTurnsAhead; ++turn) {
+      std::optional<Stride>& stride = waiting[turn % kTurnsAhead];
+      if (stride) {
+        const Offset walk = turn - kTurnsAhead;
+        walker.advance(walk, step, *stride, links);
+        const Offset reached = walker.row(walk)[step + 1];
+        if (reached >= 0 && step + 1 < walker.length) __builtin_prefetch(next_lists + reached);
+        stride.reset();
+      }
+      if (turn < last) fetch_step(walker, stride.emplace(walker.stride(turn, step)));
+    }
+  }
+}
+
 }  // namespace
 
 Walks random_walks(const Context& context, const Graph& graph, const WalkOptions& options,
@@ -63,19 +85,8 @@ Walks random_walks(const Context& context, const Graph& graph, const WalkOptions
                         std::identity());
   const FindSource links{graph, options.metapath[0]};
   parallel_for(context, starts.size(), kGroup, [&](Offset first, Offset last) {
-    const Walker walker = setup.walker;  // a copy, which no store can be taken to change
-    for (Offset walk = first; walk < last; ++walk) walker.row(walk)[0] = starts[walk];
-    for (Offset step = 0; step < options.length; ++step) {
-      const Offset* next_lists = walker.rule_of(step + 1).relation.indptr;
-      for (Offset turn = first; turn < last + kTurnsAhead; ++turn) {
-        if (turn < last) fetch_step(walker, turn, step);
-        const Offset walk = turn - kTurnsAhead;
-        if (walk < first) continue;
-        walker.advance(walk, step, links);
-        const Offset reached = walker.row(walk)[step + 1];
-        if (reached >= 0 && step + 1 < options.length) __builtin_prefetch(next_lists + reached);
-      }
-    }
+    for (Offset walk = first; walk < last; ++walk) setup.walker.row(walk)[0] = starts[walk];
+    walk_group(setup.walker, links, first, last);
   });
   return setup.result;
 }

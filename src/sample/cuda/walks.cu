@@ -20,7 +20,9 @@ Walks random_walks(const Context& context, const ResidentGraph& graph, const Wal
   const Offset* first_nodes = placed_starts.data();
   cuda::launch(context, "walk", starts.size(), [=] KHOP_HOST_DEVICE(Offset walk) {
     walker.row(walk)[0] = first_nodes[walk];
-    for (Offset step = 0; step < walker.length; ++step) walker.advance(walk, step, ScanForSource{});
+    for (Offset step = 0; step < walker.length; ++step) {
+      walker.advance(walk, step, walker.stride(walk, step), ScanForSource{});
+    }
   });
   return setup.result;
 }
