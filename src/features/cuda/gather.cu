@@ -51,8 +51,9 @@ struct CopyRows : RowCopy {
       return reinterpret_cast<const Source*>(lane < count ? table.row(first + lane) : nullptr);
     });
     for (Offset done = 0; done < count * packs; done += kReadsInFlight * kWarpLanes) {
-      Lanes<RowAndLane> at[kReadsInFlight];  // NOLINT(modernize-avoid-c-arrays)
-      Lanes<Source> read[kReadsInFlight];    // NOLINT(modernize-avoid-c-arrays)
+      // NOLINTBEGIN(modernize-avoid-c-arrays)
+      Lanes<RowAndLane> at[kReadsInFlight];
+      Lanes<Source> read[kReadsInFlight];
       KHOP_UNROLL
       for (int k = 0; k < kReadsInFlight; ++k) {
         at[k] = warp.map([&](int lane) { return RowAndLane(done + k * kWarpLanes + lane, packs); });
@@ -69,6 +70,7 @@ struct CopyRows : RowCopy {
           if (place.row < count) store(read[k][lane], first + place.row, place.lane);
         });
       }
+      // NOLINTEND(modernize-avoid-c-arrays)
     }
   }
 };

@@ -130,6 +130,7 @@ struct ListReduction {
             typename Reducer::Term read[kEdgesInFlight] = {};  // NOLINT(modernize-avoid-c-arrays)
             KHOP_UNROLL
             for (int e = 0; e < kEdgesInFlight; ++e) {
+              // NOLINTNEXTLINE(modernize-avoid-c-arrays)
               if (e * turns < left) read[e] = reducer.read(edges[e][lane], slice[lane], term);
             }
             KHOP_UNROLL

@@ -24,12 +24,13 @@ struct FindSource {
     if (list.last - list.first < Graph::kHubDegree) return ScanForSource{}(rule, node, source);
     const auto source_at = [&](Offset at) { return rule.relation.indices[at]; };
     const auto positions = graph.positions_by_source(relation, node);
-    const auto found = std::ranges::equal_range(positions, source, {}, source_at);
-    return std::ranges::any_of(found, [&](Offset at) {
-      const Offset* holes = rule.excluded;
-      return rule.admits(list, at) &&
-             !std::binary_search(holes + list.first_hole, holes + list.last_hole, at);
-    });
+    const Offset* holes = rule.excluded;
+    for (auto at = std::ranges::lower_bound(positions, source, {}, source_at);
+         at != positions.end() && source_at(*at) == source; ++at) {
+      const bool is_hole = std::binary_search(holes + list.first_hole, holes + list.last_hole, *at);
+      if (!is_hole && rule.admits(list, *at)) return true;
+    }
+    return false;
   }
 };
 

@@ -57,7 +57,7 @@ std::size_t round_up(std::size_t value, std::size_t unit) {
 // sizes could not be told from addresses. A page in the heap's way sends malloc elsewhere.
 [[gnu::constructor]] void keep_the_heap_high() {
   const std::uintptr_t end = round_up(number_of(sbrk(0)), page_bytes());
-  if (end < kLowestAddress) mmap(pointer_to(end), 1, PROT_NONE, kPrivate, -1, 0);
+  if (end < kLowestAddress) std::ignore = mmap(pointer_to(end), 1, PROT_NONE, kPrivate, -1, 0);
 }
 
 template <class Kind>
@@ -99,7 +99,7 @@ cudaError_t release(void* start, bool imported) {
     return cudaErrorInvalidValue;
   const Allocation allocation = found->second;
   allocations.erase(found);
-  mmap(start, allocation.bytes, PROT_NONE, kPrivate | MAP_FIXED, -1, 0);
+  std::ignore = mmap(start, allocation.bytes, PROT_NONE, kPrivate | MAP_FIXED, -1, 0);
   if (allocation.file >= 0) close(allocation.file);
   if (!imported) device_at(allocation.device).used_bytes -= allocation.bytes;
   return cudaSuccess;
@@ -282,7 +282,9 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {
       allocation.file = memfd_create("emulated device memory", MFD_CLOEXEC);
       const auto bytes = static_cast<ssize_t>(allocation.bytes);
       if (write(allocation.file, devPtr, bytes) != bytes) return cudaErrorMapBufferObjectFailed;
-      mmap(devPtr, bytes, kReadWrite, MAP_SHARED | MAP_FIXED, allocation.file, 0);
+      if (mmap(devPtr, bytes, kReadWrite, MAP_SHARED | MAP_FIXED, allocation.file, 0) != devPtr) {
+        return cudaErrorMapBufferObjectFailed;
+      }
     }
     const IpcHandle made{getpid(), allocation.file, allocation.device, allocation.bytes};
     *handle = {};
@@ -301,9 +303,10 @@ cudaError_t cudaIpcOpenMemHandle(void** devPtr, cudaIpcMemHandle_t handle, unsig
     const int file = open(path.c_str(), O_RDWR | O_CLOEXEC);
     if (file < 0) return cudaErrorInvalidResourceHandle;
     void* start = take_addresses(given.bytes);
-    if (start != nullptr) mmap(start, given.bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, file, 0);
+    const bool mapped = start != nullptr && mmap(start, given.bytes, PROT_NONE,
+                                                 MAP_SHARED | MAP_FIXED, file, 0) == start;
     close(file);
-    if (start == nullptr) return cudaErrorMemoryAllocation;
+    if (!mapped) return cudaErrorMemoryAllocation;
     allocations[number_of(start)] = {{number_of(start), given.bytes, given.device}, false, true};
     if (given.device != current_device()) device_at(current_device()).peers |= only(given.device);
     *devPtr = start;
