@@ -1,6 +1,7 @@
 """Times khop on a GPU beside plain PyTorch and the measured copy rates. Prints table rows."""
 
-import importlib
+import importlib.util
+import math
 import time
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -132,15 +133,12 @@ def aggregating(graph: khop.Graph, on_gpu: w.Arrays) -> None:
         )
 
 
-def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
+def pyg_epoch_seconds(on_gpu: w.Arrays, width: int) -> float:
+    if importlib.util.find_spec("torch_geometric") is None:
+        return math.nan
     importlib.import_module("khop.pyg")  # lets PyG load under a torch without TorchScript
     from torch_geometric.nn import GraphSAGE
 
-    data, width = khop.Dataset(graph, {"x": given["x"], "y": given["y"]}), given["x"].shape[1]
-    options = {"batch_size": w.BATCH, "device": GPU, "fetch": ["y"]}
-    loader = khop.NodeLoader(data, given["train"], w.FANOUTS, **options)
-    padded = khop.NodeLoader(data, given["train"], w.FANOUTS, pad=True, **options)
-    model = khop.nn.GraphSAGE(width, w.HIDDEN, w.CLASSES).to(GPU)
     peer = GraphSAGE(width, w.HIDDEN, len(w.FANOUTS), w.CLASSES).to(GPU)
 
     def predict(batch: SimpleNamespace) -> torch.Tensor:
@@ -151,9 +149,19 @@ def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
             num_sampled_edges_per_hop=batch.edges_per_hop,
         )[: len(batch.y)]
 
-    step, peer_step = w.training_step(model, model), w.training_step(peer, predict)
+    step = w.training_step(peer, predict)
+    return seconds(lambda: [step(batch) for batch in torch_batches(on_gpu, fetch=True)], 1)
+
+
+def training(graph: khop.Graph, given: w.Arrays, on_gpu: w.Arrays) -> None:
+    data, width = khop.Dataset(graph, {"x": given["x"], "y": given["y"]}), given["x"].shape[1]
+    options = {"batch_size": w.BATCH, "device": GPU, "fetch": ["y"]}
+    loader = khop.NodeLoader(data, given["train"], w.FANOUTS, **options)
+    padded = khop.NodeLoader(data, given["train"], w.FANOUTS, pad=True, **options)
+    model = khop.nn.GraphSAGE(width, w.HIDDEN, w.CLASSES).to(GPU)
+    step = w.training_step(model, model)
     ours = seconds(lambda: [step(batch) for batch in loader], 2)
-    theirs = seconds(lambda: [peer_step(batch) for batch in torch_batches(on_gpu, fetch=True)], 1)
+    theirs = pyg_epoch_seconds(on_gpu, width)
     row("GraphSAGE epoch", ours, "torch sampler with PyG's layers", theirs, "s")
 
     optimizer = torch.optim.Adam(model.parameters(), capturable=True)

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 
 import khop
-import khop.pyg
 from support import typed_data
 
 PAIRS = torch.randint(30, (2, 120), generator=torch.Generator().manual_seed(0))
@@ -27,6 +26,7 @@ LAYERS = {
 
 @pytest.mark.parametrize("make", LAYERS.values(), ids=LAYERS)
 def test_outputs_and_gradients_equal_pygs(make, device):
+    pytest.importorskip("khop.pyg")  # first, since it lets PyG load
     import torch_geometric.nn
 
     ours, theirs, x = (

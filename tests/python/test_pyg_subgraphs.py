@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from khop import pyg
 from support import assert_frequencies, edges
 
+pyg = pytest.importorskip("khop.pyg")
 PAIRS = torch.randint(40, (2, 200), generator=torch.Generator().manual_seed(0))
 
 

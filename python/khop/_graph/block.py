@@ -45,10 +45,10 @@ class Adjacency(NamedTuple):
 
     @property
     def is_lasting(self) -> bool:
-        return "_khop_native" in vars(self.indices)
+        return hasattr(self.indices, "_khop_native")
 
     def native(self) -> C.Adjacency:
-        kept: C.Adjacency | None = vars(self.indices).get("_khop_native")
+        kept: C.Adjacency | None = getattr(self.indices, "_khop_native", None)
         return kept or C.Adjacency(*self)
 
     def ends(self) -> torch.Tensor:

@@ -14,7 +14,8 @@ def _import_pyg() -> None:
     try:
         importlib.import_module("torch_geometric")
     except ImportError as error:
-        raise ImportError(
+        kind = ModuleNotFoundError if isinstance(error, ModuleNotFoundError) else ImportError
+        raise kind(
             f"khop.pyg needs torch-geometric ({error}); install it with `pip install 'khop[pyg]'`"
         ) from error
     finally:
