@@ -57,7 +57,40 @@ def _shares(
     return dropout(softmax(how.edges, None, sources, destinations, how.negative_slope), how.dropout)
 
 
-class GATConv(Layer):
+class HeadsLayer(Layer):
+    """The options and the steps that GAT and GATv2 share."""
+
+    bias: torch.nn.Parameter | None
+
+    def __init__(
+        self,
+        in_channels: Channels,
+        out_channels: int,
+        heads: int,
+        concat: bool,
+        negative_slope: float,
+        dropout: float,
+        add_self_loops: bool,
+    ) -> None:
+        super().__init__()
+        self.in_channels = as_channels(in_channels)
+        self.out_channels = as_int(out_channels, "out_channels", least=1)
+        self.heads = as_int(heads, "heads", least=1)
+        self.concat, self.dropout = as_flag(concat, "concat"), as_share(dropout, "dropout")
+        self.negative_slope = as_number(negative_slope, "negative_slope")
+        self.add_self_loops = as_flag(add_self_loops, "add_self_loops")
+
+    def _edges(self, given: Inputs) -> Adjacency:
+        lists = given.block
+        return with_self_loops(self, lists) if self.add_self_loops else lists.by_position
+
+    def _joined(self, out: torch.Tensor) -> torch.Tensor:
+        if not self.concat:
+            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
+        return add_bias(out, self.bias)
+
+
+class GATConv(HeadsLayer):
     """Attention over neighbours, with PyG's arguments and parameter names.
 
     `out_channels` is the width of each head. `dropout` applies to the attention weights.
@@ -75,13 +108,9 @@ class GATConv(Layer):
         add_self_loops: bool = True,
         bias: bool = True,
     ) -> None:
-        super().__init__()
-        self.in_channels = as_channels(in_channels)
-        self.out_channels = as_int(out_channels, "out_channels", least=1)
-        self.heads = as_int(heads, "heads", least=1)
-        self.concat, self.dropout = as_flag(concat, "concat"), as_share(dropout, "dropout")
-        self.negative_slope = as_number(negative_slope, "negative_slope")
-        self.add_self_loops = as_flag(add_self_loops, "add_self_loops")
+        super().__init__(
+            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops
+        )
         self._paired = isinstance(in_channels, tuple)
         if self._paired:
             self.lin_src = glorot_linear(self.in_channels[0], heads * out_channels)
@@ -96,9 +125,7 @@ class GATConv(Layer):
 
     def _pass(self, block: Graph | Block, x: LayerInput, then_relu: bool) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
-        edges = (
-            with_self_loops(self, given.block) if self.add_self_loops else given.block.by_position
-        )
+        edges = self._edges(given)
         weight, of_own = (self.lin_src, self.lin_dst) if self._paired else (self.lin, self.lin)
         scorers = scorer(weight.weight, self.att_src), scorer(of_own.weight, self.att_dst)
         how = Attention(edges, self.negative_slope, self.dropout if self.training else 0.0)
@@ -116,9 +143,7 @@ class GATConv(Layer):
             given = given._replace(sources=gathered(given.sources))
             shares = _shares(how, given, type(x) is tuple, scorers)
             out = attend(given, edges, shares, weight.weight)
-        if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
-        out = add_bias(out, self.bias)
+        out = self._joined(out)
         return relu(out) if then_relu else out
 
     def _fuses(self, given: Inputs, weight: torch.Tensor) -> bool:

@@ -3,20 +3,17 @@
 import torch
 import torch.nn.functional as F
 
-from khop._base.arguments import as_flag, as_int, as_number, as_share
 from khop._graph import Adjacency, Block, Graph
+from khop.nn._gat import HeadsLayer
 from khop.nn._layer import (
     Channels,
-    Layer,
     LayerInput,
-    as_channels,
     glorot,
     glorot_linear,
     layer_inputs,
     optional_bias,
-    with_self_loops,
 )
-from khop.nn._linear import add_bias, affine, dropout
+from khop.nn._linear import affine, dropout
 from khop.ops._autograd import aggregate, combine_ends, softmax
 
 
@@ -28,7 +25,7 @@ def dynamic_shares(
     return softmax(edges, (mixed * vector).sum(2))
 
 
-class GATv2Conv(Layer):
+class GATv2Conv(HeadsLayer):
     """Attention whose ranking of the neighbours can depend on the node that attends.
 
     It has the arguments of `GATConv` and PyG's parameter names. Unlike that layer, it keeps a row
@@ -47,13 +44,9 @@ class GATv2Conv(Layer):
         add_self_loops: bool = True,
         bias: bool = True,
     ) -> None:
-        super().__init__()
-        self.in_channels = as_channels(in_channels)
-        self.out_channels = as_int(out_channels, "out_channels", least=1)
-        self.heads = as_int(heads, "heads", least=1)
-        self.concat, self.dropout = as_flag(concat, "concat"), as_share(dropout, "dropout")
-        self.negative_slope = as_number(negative_slope, "negative_slope")
-        self.add_self_loops = as_flag(add_self_loops, "add_self_loops")
+        super().__init__(
+            in_channels, out_channels, heads, concat, negative_slope, dropout, add_self_loops
+        )
         width = heads * out_channels
         self.bias = optional_bias(width if concat else out_channels, bias)
         self.lin_l, self.lin_r = (glorot_linear(n, width, bias) for n in self.in_channels)
@@ -61,11 +54,8 @@ class GATv2Conv(Layer):
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
         given = layer_inputs(self, block, x, self.in_channels)
-        lists = given.block
-        edges = with_self_loops(self, lists) if self.add_self_loops else lists.by_position
+        edges = self._edges(given)
         sources, own = affine(given.sources, self.lin_l), affine(given.destinations, self.lin_r)
         shares = dynamic_shares(edges, sources, own, self.att, self.negative_slope)
         out = aggregate(edges, sources, dropout(shares, self.dropout if self.training else 0.0))
-        if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(1)
-        return add_bias(out, self.bias)
+        return self._joined(out)
