@@ -29,6 +29,13 @@ endif()
 include(cmake/Cuda.cmake)
 include(cmake/Ccache.cmake)
 find_package(Threads REQUIRED)
+# Features on disk are read through io_uring if liburing is there, and otherwise by threads.
+find_library(KHOP_URING uring)
+find_path(KHOP_URING_HEADERS liburing.h)
+set(khop_libraries Threads::Threads)
+if(KHOP_URING AND KHOP_URING_HEADERS)
+  list(APPEND khop_libraries ${KHOP_URING})
+endif()
 add_subdirectory(src)
 
 include(cmake/Install.cmake)

@@ -1,8 +1,9 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(_C NB_STATIC NB_DOMAIN khop NB_SUPPRESS_WARNINGS ${sources})
+# From Python 3.12 on, one build serves every later version.
+nanobind_add_module(_C STABLE_ABI NB_STATIC NB_DOMAIN khop NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_C PRIVATE khop::khop)
 # Keeps the static CUDA runtime apart from torch's own.
 target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)

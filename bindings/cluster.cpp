@@ -40,11 +40,14 @@ void bind_cluster(nb::module_& m) {
       .def_ro("all", &Degrees::all)
       .def_ro("without_loops", &Degrees::without_loops);
 
+  nb::class_<PartitionsOnGpu>(m, "PartitionsOnGpu")
+      .def(nb::init<Context, std::vector<ResidentGraph>>(), "context"_a, "graphs"_a);
   nb::class_<PartitionedGraph>(m, "PartitionedGraph")
       .def(nb::init<Network, std::vector<Array<NodeId>>, std::vector<Partition>>(), "network"_a,
            "owners"_a, "local"_a)
       .def_ro("network", &PartitionedGraph::network)
-      .def("sample", &PartitionedGraph::sample, "options"_a, "seeds"_a, ReleaseGil())
+      .def("sample", &PartitionedGraph::sample, "options"_a, "seeds"_a, "gpu"_a.none(),
+           ReleaseGil())
       .def("eligible_degrees", &PartitionedGraph::eligible_degrees, "options"_a, "seeds"_a,
            "drawn"_a, ReleaseGil())
       .def("gather_edges", &PartitionedGraph::gather_edges, "relation"_a, "columns"_a, "drawn"_a,

@@ -99,7 +99,8 @@ nb::handle to_tensor(const Matrix& matrix, int dimensions) noexcept {
     auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(self, kFresh));
     managed->deleter(managed);
   }));
-  return capsule ? PyObject_CallOneArg(from_dlpack.ptr(), capsule.ptr()) : nullptr;
+  if (!capsule) return nullptr;
+  return PyObject_CallFunctionObjArgs(from_dlpack.ptr(), capsule.ptr(), nullptr);
 }
 
 std::shared_ptr<PyObject> share(nb::handle object) {

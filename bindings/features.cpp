@@ -1,4 +1,5 @@
 #include "common.h"
+#include "khop/features/disk.h"
 #include "khop/features/gather.h"
 #include "khop/features/plan.h"
 
@@ -11,6 +12,7 @@ void bind_features(nb::module_& m) {
       .def_rw("slots", &Table::slots)
       .def_rw("shards", &Table::shards)
       .def_rw("hits", &Table::hits)
+      .def_rw("scales", &Table::scales)
       .def_rw("staged", &Table::staged)
       .def_rw("host_slots", &Table::host_slots);
 
@@ -28,6 +30,29 @@ void bind_features(nb::module_& m) {
       .def_rw("widen", &Column::widen)
       .def_rw("indptr", &Column::indptr)
       .def_rw("indices", &Column::indices);
+
+  nb::class_<RowFile>(m, "RowFile")
+      .def(
+          "__init__",
+          [](RowFile* self, const nb::bytes& path, Offset start, Offset row_bytes, bool ring) {
+            new (self) RowFile({path.c_str(), path.size()}, start, row_bytes, ring);
+          },
+          "path"_a, "start"_a, "row_bytes"_a, "may_use_ring"_a)
+      .def_prop_ro("uses_ring", &RowFile::uses_ring);
+  nb::class_<Foresight>(m, "Foresight")
+      .def(nb::init<Offset>(), "rows"_a)
+      .def("announce", &Foresight::announce, "ids"_a, ReleaseGil());
+  m.attr("FORESEEN_BATCHES") = Foresight::kBatches;
+  nb::class_<DiskTable>(m, "DiskTable")
+      .def(nb::init<RowFile, Offset, Offset>(), "file"_a, "rows"_a, "capacity"_a)
+      .def("gather", &DiskTable::gather, "ids"_a, "out"_a, "foresight"_a.none(), ReleaseGil())
+      .def(
+          "counts",
+          [](DiskTable& self, bool reset) {
+            const auto [cached, read, bytes] = self.counts(reset);
+            return std::vector{cached, read, bytes};
+          },
+          "reset"_a, ReleaseGil());
 
   m.def("check_row_ids", &check_row_ids, "context"_a, "argument"_a, "ids"_a, "rows"_a,
         ReleaseGil());

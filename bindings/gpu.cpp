@@ -82,6 +82,7 @@ void bind_gpu(nb::module_& m) {
           },
           "context"_a, "relation"_a, "options"_a, "seeds"_a, "ids"_a, "roots"_a, "loops"_a,
           ReleaseGil());
+  m.def("follow", &follow, "context"_a, "base"_a, "grown"_a, ReleaseGil());
   m.def("pin", &pin, "context"_a, "graph"_a, ReleaseGil());
 
   m.def(

@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "khop/base/error.h"
+#include "khop/graph/history.h"
 #include "khop/graph/pairs.h"
 #include "khop/graph/select.h"
 
@@ -70,6 +71,11 @@ void bind_graph(nb::module_& m) {
       .def_rw("times", &EdgeList::times)
       .def_rw("weights", &EdgeList::weights);
 
+  nb::class_<NewEdges>(m, "NewEdges")
+      .def(nb::init<EdgeList>(), "edges"_a)
+      .def_rw("first_weights", &NewEdges::first_weights)
+      .def_rw("later_weights", &NewEdges::later_weights);
+
   nb::class_<Relation>(m, "Relation")
       .def(
           "__init__",
@@ -84,6 +90,10 @@ void bind_graph(nb::module_& m) {
       .def_static("adopt", &Graph::adopt, "context"_a, "types"_a, "relations"_a, ReleaseGil())
       .def_prop_ro("types", &Graph::types, nb::rv_policy::copy)
       .def_prop_ro("relations", &Graph::relations, nb::rv_policy::copy)
+      .def("append", &Graph::append, "context"_a, "types"_a, "edges"_a, ReleaseGil())
+      .def("folded", &Graph::folded, nb::rv_policy::copy, ReleaseGil())
+      .def_prop_ro("is_folded", &Graph::is_folded)
+      .def("wants_folding", &Graph::wants_folding, ReleaseGil())
       .def("positions_of", &Graph::positions_of, "context"_a, "relation"_a, "ids"_a, ReleaseGil());
 
   m.def(
@@ -100,6 +110,11 @@ void bind_graph(nb::module_& m) {
   m.def("ids_without_loops", &ids_without_loops, "context"_a, "graph"_a, "relation"_a,
         ReleaseGil());
   m.def("both_ways", &both_ways, "context"_a, "graph"_a, "relation"_a, ReleaseGil());
+  nb::class_<PairHistory>(m, "PairHistory")
+      .def(nb::init<const Context&, const Graph&, int>(), "context"_a, "graph"_a, "relation"_a,
+           ReleaseGil())
+      .def("features", &PairHistory::features, "context"_a, "sources"_a, "destinations"_a,
+           "times"_a, ReleaseGil());
   nb::class_<SelfLoops>(m, "SelfLoops")
       .def(nb::init<Array<Offset>, Array<Offset>>(), "indptr"_a, "positions"_a)
       .def_ro("indptr", &SelfLoops::indptr)

@@ -2,7 +2,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include "arrays.h"
-#include "khop/graph/select.h"
+#include "khop/base/files.h"
 #include "khop/partition/cache.h"
 #include "khop/partition/check.h"
 #include "khop/partition/extract.h"
@@ -11,14 +11,17 @@ namespace khop::bindings {
 namespace {
 
 Arrays owned_arrays(const Context& context, const Graph& graph, int relation,
-                    const Array<NodeId>& owners, int part, std::optional<Matrix> weights) {
+                    const Array<NodeId>& owners, int part, const nb::bytes& scratch) {
   OwnedLists own;
+  const auto in_files = [folder = std::string(scratch.c_str(), scratch.size())](Offset bytes) {
+    return allocate_in_file(folder, bytes);
+  };
   {
     const WithoutGil released;
-    own = owned_lists(context, graph, relation, owners, part);
-    if (weights) weights = select_weights(context, *weights, own.global_ids);
+    own = owned_lists({.threads = context.threads, .allocator = in_files}, graph, relation, owners,
+                      part);
   }
-  Arrays arrays = arrays_of(own.edges, weights);
+  Arrays arrays = arrays_of(own.edges);
   arrays["global_ids"] = nb::cast(own.global_ids);
   return arrays;
 }
@@ -32,7 +35,7 @@ void bind_partition(nb::module_& m) {
            "random_seed"_a);
 
   m.def("owned_lists", &owned_arrays, "context"_a, "graph"_a, "relation"_a, "owners"_a, "part"_a,
-        "weights"_a.none());
+        "scratch"_a);
   m.def(
       "held_rows",
       [](const Array<NodeId>& owners, int part, const Array<Offset>& cached) {

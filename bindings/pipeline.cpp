@@ -23,6 +23,8 @@ void bind_pipeline(nb::module_& m) {
   nb::class_<Schedule>(m, "Schedule")
       .def(nb::init<Offset, bool, bool, std::uint64_t, Offset, int, int>(), "batch_size"_a,
            "shuffle"_a, "drop_last"_a, "random_seed"_a, "epoch"_a, "rank"_a, "world_size"_a)
+      .def_rw("own_items", &Schedule::own_items)
+      .def_rw("most_items", &Schedule::most_items)
       .def("steps", &Schedule::steps, "items"_a);
 
   nb::class_<LinkPlan>(m, "LinkPlan")

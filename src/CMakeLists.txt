@@ -13,6 +13,10 @@ endfunction()
 
 add_part(khop_common ${common})
 set(objects $<TARGET_OBJECTS:khop_common>)
+if(KHOP_URING IN_LIST khop_libraries)
+  set_source_files_properties(features/row_file.cpp PROPERTIES
+    COMPILE_DEFINITIONS KHOP_LIBURING INCLUDE_DIRECTORIES ${KHOP_URING_HEADERS})
+endif()
 
 # One build of the SIMD kernels, for vectors of `bytes` bytes and the instruction flags that follow.
 function(add_simd_level name bytes)
@@ -68,7 +72,7 @@ add_library(khop::khop ALIAS khop)
 set_target_properties(khop PROPERTIES LINKER_LANGUAGE CXX)
 target_compile_features(khop PUBLIC cxx_std_20)
 target_include_directories(khop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_link_libraries(khop PUBLIC Threads::Threads)
+target_link_libraries(khop PUBLIC ${khop_libraries})
 if(NOT khop_no_cuda)
   target_link_libraries(khop PRIVATE CUDA::cudart_static)
 endif()

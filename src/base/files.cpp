@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <system_error>
@@ -28,6 +29,23 @@ Array<std::uint8_t> map_file(const std::string& path) {
   if (start == MAP_FAILED) fail_on(path);
   return {Owner(start, [size](void* at) { munmap(at, size); }), static_cast<std::uint8_t*>(start),
           size};
+}
+
+Owner allocate_in_file(const std::string& folder, Offset bytes) {
+  if (bytes == 0) return {};
+  std::string path = folder + "/.scratch-XXXXXX";
+  const int descriptor = mkostemp(path.data(), O_CLOEXEC);
+  if (descriptor < 0) fail_on(folder);
+  unlink(path.c_str());
+  errno = posix_fallocate(descriptor, 0, bytes);  // or a full disk would be a crash later
+  void* start = errno != 0
+                    ? MAP_FAILED
+                    : mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  const int error = errno;
+  close(descriptor);
+  errno = error;
+  if (start == MAP_FAILED) fail_on(folder);
+  return {start, [bytes](void* at) { munmap(at, bytes); }};
 }
 
 bool exchange_paths(const std::string& first, const std::string& second) {

@@ -3,6 +3,7 @@
 #include "cluster/shape.h"
 #include "graph/check.h"
 #include "sample/cpu/builder.h"
+#include "sample/cuda/lists.h"
 
 namespace khop {
 namespace {
@@ -82,9 +83,15 @@ class Round {
   std::vector<Message> answers;   // [site], each with every relation's reply in order
 };
 
-void reply_with_draws(const Lists& lists, const DrawRule& rule, Message& message) {
+void reply_with_draws(const Lists& lists, DrawRule rule, Message& message, const Context* gpu,
+                      const ResidentGraph* resident) {
   Draws draws;
-  draw(rule, lists.nodes, draws);
+  if (gpu != nullptr) {
+    rule.relation = view_of(resident->relations.at(lists.relation), resident->types);
+    cuda::draw_to_host(*gpu, rule, lists.times, lists.excluded, lists.nodes, draws);
+  } else {
+    draw(rule, lists.nodes, draws);
+  }
   const auto ids = draws.edge_ids.array();
   for (Offset& id : ids) id = lists.partition.global_ids[lists.relation][id];
   message.put(draws.offsets.array()).put(draws.sources.array()).put(ids);
@@ -131,8 +138,14 @@ void merge_draws(Round& round, int relation, Offset nodes, const NodeType& sourc
 
 }  // namespace
 
-Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds) const {
+Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds,
+                                const PartitionsOnGpu* gpu) const {
   const Graph& shape = local.at(0).graph;
+  const auto reply = [&](const Lists& lists, const DrawRule& rule, Message& message) {
+    const auto* resident =
+        gpu != nullptr ? &gpu->graphs.at(&lists.partition - local.data()) : nullptr;
+    reply_with_draws(lists, rule, message, gpu != nullptr ? &gpu->context : nullptr, resident);
+  };
   check_options(shape, options);
   check_seeds(shape, options, seeds);
   const auto relations = static_cast<int>(shape.relations().size());
@@ -146,9 +159,9 @@ Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds
     Round round(
         *this, options, seeds, nodes, join("the neighbours of hop ", hop + 1),
         [&](const Lists& lists, Message& message) {
-          reply_with_draws(
-              lists, hop_rule(lists.rule(options), options, lists.random_seed, lists.relation, hop),
-              message);
+          reply(lists,
+                hop_rule(lists.rule(options), options, lists.random_seed, lists.relation, hop),
+                message);
         });
     for (int r = 0; r < relations; ++r) {
       merge_draws(round, r, nodes[r].size(), sources_of(r), options.fanouts[r][hop],
@@ -158,10 +171,9 @@ Sample PartitionedGraph::sample(const SampleOptions& options, const Seeds& seeds
   }
   if (!options.induced) return builder.finish();
   for (int r = 0; r < relations; ++r) nodes[r] = builder.destinations(r);
-  Round round(*this, options, seeds, nodes, "induced edges",
-              [&](const Lists& lists, Message& message) {
-                reply_with_draws(lists, lists.rule(options), message);
-              });
+  Round round(
+      *this, options, seeds, nodes, "induced edges",
+      [&](const Lists& lists, Message& message) { reply(lists, lists.rule(options), message); });
   for (int r = 0; r < relations; ++r) {
     Draws eligible;
     merge_draws(round, r, nodes[r].size(), sources_of(r), kAllNeighbours, eligible);

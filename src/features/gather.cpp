@@ -26,6 +26,12 @@ void count_hits(const Context& context, const Table& table, const Array<Offset>&
   cpu::count_hits(view, ids.size(), table.hits);
 }
 
+void check_scales(const Table& table) {
+  require(table.scales.empty() ||
+              (table.rows.dtype == DType::uint8 && table.scales.size() == 2 * table.rows.columns),
+          "a table of codes needs a scale and an offset for each column");
+}
+
 void check_row_ids(const Context& context, const std::string& argument, const Array<Offset>& ids,
                    Offset rows) {
   const Offset bad =
@@ -54,8 +60,10 @@ void gather(const Context& context, const Table& table, const Array<Offset>& ids
   const DType dtype = table.rows.dtype;
   require(out.rows == ids.size() && out.columns == table.rows.columns,
           "gather: the output has the wrong shape");
-  require(out.dtype == dtype || (size_of(dtype) == 2 && out.dtype == DType::float32),
-          "gather: only 16-bit floats convert, and only to float32");
+  check_scales(table);
+  const bool widens = out.dtype == DType::float32 && (size_of(dtype) == 2 || !table.scales.empty());
+  require(widens || (out.dtype == dtype && table.scales.empty()),
+          "gather: only 16-bit floats and codes convert, and only to float32");
   if (out.empty()) return;
   require(ids.device() == context.device && out.device == context.device, "gather: the ids are on ",
           ids.device().name(), " and the output on ", out.device.name(), " instead of ",

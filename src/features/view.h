@@ -29,6 +29,8 @@ struct TableView {
 
 TableView view_of(const Table& table, const Array<Offset>& ids);
 
+void check_scales(const Table& table);
+
 // Adds the reads of `ids` to the table's counts, if it has any.
 void count_hits(const Context& context, const Table& table, const Array<Offset>& ids);
 

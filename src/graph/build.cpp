@@ -66,7 +66,6 @@ void order_by_time(const Context& context, Relation& relation, const std::vector
   });
 }
 
-// Scales each list to a total near 2^61. Rounding up keeps every positive weight drawable.
 template <class Weight>
 void sum_weights(const Context& context, Relation& relation, const RelationView& view,
                  const Matrix& weights) {
@@ -84,18 +83,10 @@ void sum_weights(const Context& context, Relation& relation, const RelationView&
     std::vector<double> list;
     for (Offset node = first; node < last; ++node) {
       list.clear();
-      Offset at = view.indptr[node];
+      const Offset at = view.indptr[node];
       for (Offset i = at; i < view.indptr[node + 1]; ++i)
         list.push_back(weight_of(view.edge_id(i)));
-      double largest = 0;  // dividing by it first keeps the total from overflowing
-      double total = 0;
-      for (const double weight : list) largest = std::max(largest, weight);
-      for (const double weight : list) total += weight > 0 ? weight / largest : 0;
-      Offset sum = 0;
-      for (const double weight : list) {
-        if (weight > 0) sum += static_cast<Offset>(weight / largest / total * 0x1p61) + 1;
-        relation.cumulative_weights[at++] = sum;
-      }
+      sum_list(list, relation.cumulative_weights.begin() + at);
     }
   });
   if (parallel_find(context, edges, [&](Offset id) { return weight_of(id) == 0; }) < 0) return;
@@ -128,6 +119,19 @@ Relation build_relation(const Context& context, const EdgeList& edges,
 }
 
 }  // namespace
+
+// Scales the list to a total near 2^61. Rounding up keeps every positive weight drawable.
+void sum_list(std::span<const double> weights, Offset* sums) {
+  double largest = 0;  // dividing by it first keeps the total from overflowing
+  double total = 0;
+  for (const double weight : weights) largest = std::max(largest, weight);
+  for (const double weight : weights) total += weight > 0 ? weight / largest : 0;
+  Offset sum = 0;
+  for (const double weight : weights) {
+    if (weight > 0) sum += static_cast<Offset>(weight / largest / total * 0x1p61) + 1;
+    *sums++ = sum;
+  }
+}
 
 void weigh(const Context& context, Relation& relation, const std::vector<NodeType>& types,
            const Matrix& weights) {

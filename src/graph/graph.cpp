@@ -9,11 +9,13 @@
 
 namespace khop {
 
-Graph::Graph(std::vector<NodeType> types, std::vector<Relation> relations)
+Graph::Graph(std::vector<NodeType> types, std::vector<Relation> relations,
+             std::shared_ptr<Growth> growth)
     : types_(std::move(types)),
       relations_(std::move(relations)),
-      indexes_(std::make_shared<std::vector<Indexes>>(relations_.size())) {
-  for (std::size_t r = 0; r < relations_.size(); ++r) {
+      indexes_(std::make_shared<std::vector<Indexes>>(relations_.size())),
+      growth_(std::move(growth)) {
+  for (std::size_t r = 0; growth_ == nullptr && r < relations_.size(); ++r) {
     (*indexes_)[r].by_source =
         std::vector<Once<std::vector<Offset>>>(relations_[r].indices.size() / kHubDegree);
   }
@@ -27,9 +29,9 @@ Graph Graph::adopt(const Context& context, std::vector<NodeType> types,
 }
 
 Array<Offset> Graph::positions_by_id(const Context& context, int relation) const {
-  const Array<Offset>& ids = relations_.at(relation).edge_ids;
+  const Array<Offset>& ids = relations().at(relation).edge_ids;
   if (ids.empty()) return {};
-  return (*indexes_)[relation].by_id.get([&] {
+  return (*folded().indexes_)[relation].by_id.get([&] {
     auto made = zeroed_array<Offset>(ids.size());
     parallel_each(context, made.size(), [&](Offset at) { made[ids[at]] = at; });
     return made;
@@ -38,7 +40,7 @@ Array<Offset> Graph::positions_by_id(const Context& context, int relation) const
 
 Array<Offset> Graph::positions_of(const Context& context, int relation,
                                   const Array<Offset>& ids) const {
-  const Relation& edges = relations_.at(relation);
+  const Relation& edges = relations().at(relation);
   std::vector<Offset> positions(ids.begin(), ids.end());
   for (Offset i = 0; i < ids.size(); ++i) {
     if (ids[i] < 0 || ids[i] >= edges.indices.size()) {
@@ -56,11 +58,11 @@ Array<Offset> Graph::positions_of(const Context& context, int relation,
 }
 
 std::span<const Offset> Graph::positions_by_source(int relation, Offset hub) const {
-  const Relation& edges = relations_.at(relation);
+  const Relation& edges = relations().at(relation);
   const Offset first = edges.indptr[hub];
   const Offset degree = edges.indptr[hub + 1] - first;
   require(degree >= kHubDegree, "node ", hub, " has ", degree, " edges, so it is no hub");
-  return (*indexes_)[relation].by_source[first / kHubDegree].get([&] {
+  return (*folded().indexes_)[relation].by_source[first / kHubDegree].get([&] {
     std::vector<Offset> positions(degree);
     std::iota(positions.begin(), positions.end(), first);
     std::ranges::stable_sort(positions, {}, [&](Offset at) { return edges.indices[at]; });

@@ -9,4 +9,7 @@ namespace khop {
 void weigh(const Context& context, Relation& relation, const std::vector<NodeType>& types,
            const Matrix& weights);
 
+// Writes one list's running sums.
+void sum_list(std::span<const double> weights, Offset* sums);
+
 }  // namespace khop

@@ -117,7 +117,11 @@ JoinedRelations join_relations(const Context& context, const std::vector<PlacedR
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out) {
   const Checker checker("aggregate", context, adjacency);
-  const DType dtype = x.table.rows.dtype;
+  const DType dtype = x.table.scales.empty() ? x.table.rows.dtype : DType::float32;
+  check_scales(x.table);
+  require(x.table.scales.empty() || (how.edge_weights.columns + how.source_scale.columns == 0 &&
+                                     out.columns == x.table.rows.columns),
+          "aggregate: codes are only summed or averaged; gather them first");
   const DType sums = accumulator_of(dtype);
   checker.check_sources(x);
   const bool rounds =

@@ -18,7 +18,7 @@ Array<Offset> rank_in_place(const Context& context, const Array<Offset>& ids, Of
   for (Offset i = 1; i < before.size(); ++i) {
     before[i] = before[i - 1] + std::popcount(present[i - 1]);
   }
-  auto sorted = zeroed_array<Offset>(ids.size());
+  auto sorted = context.allocate<Offset>(ids.size());
   parallel_each(context, ids.size(), [&](Offset i) {
     const Offset id = ids[i];
     ids[i] =
@@ -40,13 +40,13 @@ OwnedLists owned_lists(const Context& context, const Graph& graph, int relation,
     const Offset degree = all.indptr[node + 1] - all.indptr[node];
     own.indptr[node + 1] = own.indptr[node] + (owners[node] == part ? degree : 0);
   }
-  const auto positions = zeroed_array<Offset>(own.indptr[nodes]);
+  const auto positions = context.allocate<Offset>(own.indptr[nodes]);
   parallel_each(context, nodes, [&](Offset node) {
     std::iota(positions.begin() + own.indptr[node], positions.begin() + own.indptr[node + 1],
               all.indptr[node]);
   });
   const auto taken = [&]<class T>(const Array<T>& values) {
-    auto out = zeroed_array<T>(values.empty() ? 0 : positions.size());
+    auto out = context.allocate<T>(values.empty() ? 0 : positions.size());
     parallel_each(context, out.size(), [&](Offset i) { out[i] = values[positions[i]]; });
     return out;
   };
@@ -55,7 +55,8 @@ OwnedLists owned_lists(const Context& context, const Graph& graph, int relation,
   own.cumulative_weights = taken(all.cumulative_weights);
   own.edge_ids = taken(all.edge_ids);
   if (!all.zeros_before.empty()) {
-    own.zeros_before = zeroed_array<Offset>(positions.size() + 1);
+    own.zeros_before = context.allocate<Offset>(positions.size() + 1);
+    own.zeros_before[0] = 0;
     for (Offset i = 0; i < positions.size(); ++i) {
       const Offset* zeros = &all.zeros_before[positions[i]];
       own.zeros_before[i + 1] = own.zeros_before[i] + zeros[1] - zeros[0];

@@ -67,8 +67,15 @@ std::vector<Array<Offset>*> BatchPlan::delivered() {
 Epoch::Epoch(const Schedule& schedule, const std::vector<Offset>& sizes)
     : schedule_(schedule), starts_(sizes.size() + 1) {
   std::partial_sum(sizes.begin(), sizes.end(), starts_.begin() + 1);
+  const Array<Offset>& own = schedule.own_items;
+  require(own.size() <= schedule.most_items.value_or(0), "a rank has more items than the most");
+  require(std::ranges::all_of(own, [&](Offset i) { return i >= 0 && i < starts_.back(); }),
+          "a rank's own items must be among all the items");
+  order_ = own;
   if (!schedule.shuffle) return;
-  order_ = permutation(starts_.back(), random_seed_of(kShuffle, schedule.epoch));
+  order_ = permutation(own.empty() ? starts_.back() : own.size(),
+                       random_seed_of(kShuffle, schedule.epoch));
+  for (Offset i = 0; i < own.size(); ++i) order_[i] = own[order_[i]];
 }
 
 std::uint64_t Epoch::random_seed_of(Stream stream, Offset epoch) const {
@@ -77,10 +84,14 @@ std::uint64_t Epoch::random_seed_of(Stream stream, Offset epoch) const {
 
 BatchPlan Epoch::select(Offset step) const {
   if (step < 0 || step >= steps()) fail<IndexError>("step ", step, " is not one of ", steps());
-  const Offset batches = schedule_.batches(starts_.back());
+  // A rank that has none of its own repeats batches of any items.
+  const Offset size = schedule_.own_items.empty() ? starts_.back() : schedule_.own_items.size();
+  const Offset batches =
+      schedule_.batches(schedule_.most_items ? schedule_.own_items.size() : size);
   const Offset turn = step * schedule_.world_size + schedule_.rank;
-  const Offset first = turn % batches * schedule_.batch_size;
-  const Offset count = std::min(schedule_.batch_size, starts_.back() - first);
+  const Offset batch = schedule_.most_items ? step : turn;
+  const Offset first = batch % std::max<Offset>(batches, 1) * schedule_.batch_size;
+  const Offset count = std::min(schedule_.batch_size, size - first);
 
   std::vector<std::vector<Offset>> items(starts_.size() - 1);
   for (Offset i = first; i < first + count; ++i) {
@@ -90,7 +101,7 @@ BatchPlan Epoch::select(Offset step) const {
   }
   BatchPlan plan;
   for (auto& ids : items) plan.input_ids.emplace_back(std::move(ids));
-  plan.padding = turn >= batches;
+  plan.padding = batch >= batches;
   plan.seeds.random_seed = Rng(random_seed_of(kBatches, schedule_.epoch)).bits(turn);
   return plan;
 }

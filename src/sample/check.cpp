@@ -6,7 +6,7 @@
 namespace khop {
 
 void check_options(const Graph& graph, const SampleOptions& options) {
-  const auto& relations = graph.relations();
+  const auto& relations = graph.bases();
   require(options.fanouts.size() == relations.size(), "there are fan-outs for ",
           options.fanouts.size(), " relations, but the graph has ", relations.size());
   for (const auto& fanouts : options.fanouts) {
@@ -40,7 +40,7 @@ void check_seeds(const Graph& graph, const SampleOptions& options, const Seeds& 
   require(roots <= kMaxNodes, "there are ", roots, " seeds, but a sample holds ", kMaxNodes);
   require(seeds.times.size() == (options.timed ? roots : 0), "seed_time has ", seeds.times.size(),
           " entries for ", roots, " seeds");
-  require(seeds.excluded.empty() || seeds.excluded.size() == graph.relations().size(),
+  require(seeds.excluded.empty() || seeds.excluded.size() == graph.bases().size(),
           "excluded edges must be given for every relation or for none");
   for (const auto& positions : seeds.excluded) {
     require(std::adjacent_find(positions.begin(), positions.end(), std::greater_equal<>()) ==

@@ -5,6 +5,8 @@
 // filtered edge by edge.
 #pragma once
 
+#include <algorithm>
+
 #include "base/random.h"
 #include "base/search.h"
 #include "graph/view.h"
@@ -171,6 +173,10 @@ DrawRule eligibility_rule(const RelationView& view, const SampleOptions& options
 // The same, with the fan-out and the random stream of one hop.
 DrawRule hop_rule(DrawRule rule, const SampleOptions& options, std::uint64_t random_seed,
                   int relation, Offset hop);
+
+inline bool has_exclusions(const Seeds& seeds) {
+  return std::ranges::any_of(seeds.excluded, [](const auto& own) { return !own.empty(); });
+}
 
 inline Array<Offset> excluded_of(const Seeds& seeds, int relation) {
   return seeds.excluded.empty() ? Array<Offset>() : seeds.excluded[relation];

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/cuda/runtime.h"
+#include "khop/base/error.h"
 #include "khop/sample/gpu.h"
 
 namespace khop {
@@ -23,19 +24,41 @@ void pin_array(const Context& context, Array<T>& array) {
   array = {copy, static_cast<T*>(copy.get()), array.size(), context.device};
 }
 
+void pin_relation(const Context& context, Relation& relation) {
+  pin_array(context, relation.indices);
+  for (Array<Offset>* array : {&relation.indptr, &relation.edge_ids, &relation.times,
+                               &relation.cumulative_weights, &relation.zeros_before}) {
+    pin_array(context, *array);
+  }
+}
+
 }  // namespace
 
 ResidentGraph pin(const Context& context, const Graph& graph) {
   ResidentGraph pinned{graph, graph.types(), graph.relations()};
   for (NodeType& type : pinned.types) pin_array(context, type.times);
-  for (Relation& relation : pinned.relations) {
-    pin_array(context, relation.indices);
-    for (Array<Offset>* array : {&relation.indptr, &relation.edge_ids, &relation.times,
-                                 &relation.cumulative_weights, &relation.zeros_before}) {
-      pin_array(context, *array);
-    }
-  }
+  for (Relation& relation : pinned.relations) pin_relation(context, relation);
   return pinned;
+}
+
+ResidentGraph follow(const Context& context, const ResidentGraph& base, const Graph& grown) {
+  const auto starts = [](const Relation& relation) { return relation.indptr.data(); };
+  require(std::ranges::equal(base.host.bases(), grown.bases(), {}, starts, starts),
+          "the graph did not grow from this one");
+  ResidentGraph resident{grown, base.types, base.relations, base.types};
+  for (int t = 0; t < std::ssize(base.types); ++t) {
+    NodeType& type = resident.later_types[t];
+    if (type.count == grown.types()[t].count) continue;
+    type = {type.name, grown.types()[t].count, grown.time_buffer(t)};
+    pin_array(context, type.times);
+  }
+  for (int r = 0; r < std::ssize(base.relations); ++r) {
+    MovedLists& moved = resident.moved.emplace_back(grown.moved(r));
+    if (moved.pages.empty()) continue;
+    pin_relation(context, moved.lists);
+    pin_array(context, moved.pages);
+  }
+  return resident;
 }
 
 }  // namespace khop

@@ -8,13 +8,14 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(khop_tests ${sources} ${khop_objects_without_runtime})
 target_include_directories(khop_tests PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_options(khop_tests PRIVATE ${khop_warnings} -O1)
-target_link_libraries(khop_tests PRIVATE Threads::Threads GTest::gtest_main)
+target_link_libraries(khop_tests PRIVATE ${khop_libraries} GTest::gtest_main)
 add_test(NAME khop_tests COMMAND khop_tests)
 
 # For scripts/fuzz: only the sources that the targets reach, with one SIMD level standing for all.
 if(KHOP_SANITIZE MATCHES "fuzzer")
   set(reached base/*.cpp base/cpu/*.cpp base/cuda/absent.cpp cluster/*.cpp features/gather.cpp features/cpu/*.cpp
-    features/cuda/gather.cu graph/*.cpp pipeline/find_edges.cpp queue/*.cpp sample/*.cpp sample/cpu/*.cpp)
+    features/cuda/gather.cu graph/*.cpp pipeline/find_edges.cpp queue/*.cpp sample/*.cpp sample/cpu/*.cpp
+    sample/cuda/lists.cu)
   list(TRANSFORM reached PREPEND ${PROJECT_SOURCE_DIR}/src/)
   file(GLOB reached CONFIGURE_DEPENDS ${reached})
   set_source_files_properties(${reached} PROPERTIES LANGUAGE CXX)

@@ -42,6 +42,6 @@ set_target_properties(emulated_extension PROPERTIES OUTPUT_NAME _C SUFFIX .so)
 target_include_directories(emulated_extension PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(emulated_extension PRIVATE "KHOP_CUDA_ARCHITECTURES=\"an emulated device\"")
 target_compile_options(emulated_extension PRIVATE ${khop_warnings})
-target_link_libraries(emulated_extension PRIVATE emulated_runtime Threads::Threads)
+target_link_libraries(emulated_extension PRIVATE emulated_runtime ${khop_libraries})
 
 add_custom_target(emulated_gpu DEPENDS emulated_aten emulated_extension)

@@ -13,4 +13,7 @@ Array<std::uint8_t> map_file(const std::string& path);
 // Swaps two paths in one step. Returns false where the file system cannot.
 bool exchange_paths(const std::string& first, const std::string& second);
 
+// Zeroed memory in a nameless file of that folder, which the system can write out when it is short.
+Owner allocate_in_file(const std::string& folder, Offset bytes);
+
 }  // namespace khop

@@ -4,6 +4,7 @@
 
 #include "khop/cluster/network.h"
 #include "khop/pipeline/links.h"
+#include "khop/sample/gpu.h"
 
 namespace khop {
 
@@ -24,6 +25,12 @@ struct Degrees {
   Array<Offset> without_loops;
 };
 
+// The GPU with which a rank draws from its partitions' lists, for itself and for the others.
+struct PartitionsOnGpu {
+  Context context;
+  std::vector<ResidentGraph> graphs;  // in the order of PartitionedGraph::local
+};
+
 // Here an edge's position, in Seeds::excluded and in FoundEdge, is its id in the whole graph.
 // Every method is a collective.
 struct PartitionedGraph {
@@ -31,7 +38,8 @@ struct PartitionedGraph {
   std::vector<Array<NodeId>> owners;  // [node type][node]
   std::vector<Partition> local;       // those that this rank serves, one at least
 
-  Sample sample(const SampleOptions& options, const Seeds& seeds) const;
+  Sample sample(const SampleOptions& options, const Seeds& seeds,
+                const PartitionsOnGpu* gpu = nullptr) const;
   std::vector<Degrees> eligible_degrees(const SampleOptions& options, const Seeds& seeds,
                                         const Sample& drawn) const;
   std::vector<FoundEdge> find_edges(int relation, std::span<const NodePair> queries) const;

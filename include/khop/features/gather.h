@@ -23,6 +23,9 @@ struct Table {
   bool staged = false;
   Array<NodeId> host_slots = {};
   bool in_host_memory = false;  // whether a GPU reads `rows` in place, over PCIe
+  // Empty, or for rows of int8 codes each column's scale and then each one's offset, where the
+  // kernels run. Only `gather` and an unweighted `aggregate` read such a table, as float32.
+  Array<float> scales = {};
 };
 
 // A table with one row per node or edge. A sparse one is in CSR form: `values` has a row for each
@@ -31,7 +34,7 @@ struct Column {
   Table values;
   Array<Offset> indptr = {};  // empty if dense
   Array<Offset> indices = {};
-  bool widen = false;  // gather a dense 16-bit table to float32
+  bool widen = false;  // gather a dense table of 8 or 16 bits to float32
 };
 
 // Throws an IndexError that begins with `argument` unless every id is below `rows`.
@@ -42,7 +45,7 @@ void check_row_ids(const Context& context, const std::string& argument, const Ar
 void check_sparse(const Context& context, const Column& column, Offset width);
 
 // out[i] = table[ids[i]], for ids that are known to be in range. `out` has the table's type, or
-// is float32 for a 16-bit table.
+// is float32 for a table of 16 bits or of codes.
 void gather(const Context& context, const Table& table, const Array<Offset>& ids,
             const Matrix& out);
 

@@ -44,6 +44,25 @@ struct EdgeList {
   Matrix weights = {};  // float32 or float64
 };
 
+// The lists that appends have changed, which have moved out of a relation's first arrays. Each is
+// whole: slot s has the positions [indptr[2s], indptr[2s + 1]), and slot 0 is empty. Later appends
+// write only where no slot or page of this graph points. All is empty if nothing has moved.
+struct MovedLists {
+  Relation lists = {};
+  Array<std::int32_t> pages = {};  // a tree of three levels, from node to slot
+  Offset root = 0;
+  Offset root_size = 0;
+  Offset base_nodes = 0;  // later ones have no list in the first arrays
+};
+
+// Edges to append. `edges.weights` is not read: a list that changes is weighed anew, so the weights
+// of all the relation's edges are needed, by id and in two pieces.
+struct NewEdges {
+  EdgeList edges = {};
+  Matrix first_weights = {};
+  Matrix later_weights = {};
+};
+
 // Immutable, and cheap to copy: copies share their arrays.
 class Graph {
  public:
@@ -54,8 +73,26 @@ class Graph {
   static Graph adopt(const Context& context, std::vector<NodeType> types,
                      std::vector<Relation> relations);
 
+  // This graph and more, at a cost that follows the lists that change. `types` has the new counts,
+  // and the new nodes' times. New edges take the next ids.
+  Graph append(const Context& context, const std::vector<NodeType>& types,
+               const std::vector<NewEdges>& edges) const;
+
   const std::vector<NodeType>& types() const { return types_; }
-  const std::vector<Relation>& relations() const { return relations_; }
+  const std::vector<Relation>& relations() const { return folded().relations_; }
+
+  // The same graph without moved lists. The first call after an append builds it.
+  const Graph& folded() const { return growth_ != nullptr ? fold() : *this; }
+  bool is_folded() const;
+  // Whether the moved lists and their old copies take more memory than a folded graph would. Going
+  // on from `folded()` then keeps appends' memory bounded.
+  bool wants_folding() const;
+
+  // A graph as neighbour sampling reads it, which never folds it.
+  const std::vector<Relation>& bases() const { return relations_; }
+  const MovedLists& moved(int relation) const;
+  // The memory that a type's times begin, which stays the same over many appends.
+  Array<Time> time_buffer(int type) const;
 
   // Each edge's position, by id; empty where the two are equal. The first call on a relation with
   // edge ids builds this index, of 8 bytes an edge.
@@ -75,11 +112,15 @@ class Graph {
     // Two hubs' lists start kHubDegree apart or more, so a start divided by that names its hub.
     std::vector<Once<std::vector<Offset>>> by_source;
   };
-  Graph(std::vector<NodeType> types, std::vector<Relation> relations);
+  struct Growth;
+  Graph(std::vector<NodeType> types, std::vector<Relation> relations,
+        std::shared_ptr<Growth> growth = nullptr);
+  const Graph& fold() const;
 
   std::vector<NodeType> types_;
   std::vector<Relation> relations_;
   std::shared_ptr<std::vector<Indexes>> indexes_;  // [relation]
+  std::shared_ptr<Growth> growth_;                 // null unless it was made by `append`
 };
 
 // The positions, in order, of the edges from a node to itself.

@@ -11,7 +11,7 @@ struct OwnedLists {
 };
 
 // The relation with the lists of other parts' nodes emptied. `owners` has each destination's part.
-// Lists keep their order and weights.
+// Lists keep their order and weights. The arrays with an entry for each edge are the context's.
 OwnedLists owned_lists(const Context& context, const Graph& graph, int relation,
                        const Array<NodeId>& owners, int part);
 

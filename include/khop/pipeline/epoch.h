@@ -17,9 +17,14 @@ struct Schedule {
   // Rank r takes every world_size-th batch of the single-process epoch, from the r-th on.
   int rank = 0;
   int world_size = 1;
+  // In place of that, the items that this rank keeps to, and the most that any rank has.
+  Array<Offset> own_items = {};
+  std::optional<Offset> most_items = {};
 
   Offset batches(Offset items) const;
-  Offset steps(Offset items) const { return ceil_div(batches(items), world_size); }
+  Offset steps(Offset items) const {
+    return most_items ? batches(*most_items) : ceil_div(batches(items), world_size);
+  }
 };
 
 struct LinkPlan {
@@ -57,7 +62,7 @@ class Epoch {
  private:
   Schedule schedule_;
   std::vector<Offset> starts_;
-  Array<Offset> order_;  // empty unless shuffled
+  Array<Offset> order_;  // empty if the items are all taken, in order
 };
 
 // Batches of the nodes in `seeds`, with one input per node type. Its random seed is not used.

@@ -10,7 +10,16 @@ struct ResidentGraph {
   Graph host;
   std::vector<NodeType> types;
   std::vector<Relation> relations;
+  // Empty unless `follow` made it. Then `types` and `relations` are those of its base.
+  std::vector<NodeType> later_types = {};
+  std::vector<MovedLists> moved = {};
+
+  const std::vector<NodeType>& all_types() const { return moved.empty() ? types : later_types; }
 };
+
+// `grown`, which was appended to the graph of `base`. Its moved lists are page-locked in place, so
+// nothing large is copied. It serves neighbour samples that exclude and induce nothing.
+ResidentGraph follow(const Context& context, const ResidentGraph& base, const Graph& grown);
 
 // Locks the graph's large arrays in place, and copies those that cannot be.
 ResidentGraph pin(const Context& context, const Graph& graph);

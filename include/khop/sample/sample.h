@@ -64,7 +64,7 @@ void check_options(const Graph& graph, const SampleOptions& options);
 void check_seeds(const Graph& graph, const SampleOptions& options, const Seeds& seeds);
 
 // Checks its arguments and samples on the calling thread. Any number of threads may do so at once.
-Sample sample(const Graph& graph, const SampleOptions& options, const Seeds& seeds);
+Sample sample(const Graph& given, const SampleOptions& options, const Seeds& seeds);
 
 // For each of `ids`, nodes of the relation's destination type, how many edges it could draw from.
 // `roots` may be empty unless the options are timed. The edges in `loops` do not count.

@@ -60,6 +60,15 @@ void sum_rows(const RowSlices& rows, const Accumulator<T>* weights, Offset weigh
   }
 }
 
+void sum_codes(const RowSlices& rows, const float* scales, float scale, float* out) {
+  sum_rows<std::int8_t>(rows, nullptr, 0, scale, out);
+  const float total = scale * static_cast<float>(rows.count);
+  for_vectors<kLanes<float>>(0, rows.width, [&]<int Lanes>(Offset i) {
+    const auto offsets = load<Lanes>(scales + rows.width + i) * total;
+    store<Lanes>(out + i, load<Lanes>(out + i) * load<Lanes>(scales + i) + offsets);
+  });
+}
+
 // The dot product of `count` elements, folded to one vector of `Lanes` and then to half as many.
 template <class T, int Lanes>
 Accumulator<T> dot(const T* row, const Accumulator<T>* other, Offset count,
@@ -140,6 +149,7 @@ const Kernels KHOP_KERNELS{kPanelWidth,
                            mix_rows,
                            copy_rows,
                            lowest_ranks,
+                           sum_codes,
                            kFloatKernels<Float16>,
                            kFloatKernels<BFloat16>,
                            kFloatKernels<float>,

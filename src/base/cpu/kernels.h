@@ -107,6 +107,8 @@ struct Kernels {
   // Writes, in order, the `count` positions whose ids scramble lowest, with ties to the earlier. It
   // returns false, and writes nothing, if they are too many for it.
   bool (*lowest_ranks)(const IdList& list, std::uint64_t key, Offset count, Offset* picks);
+  // As sum_rows without weights, for whole rows of codes. `scales` is as in a Table.
+  void (*sum_codes)(const RowSlices& rows, const float* scales, float scale, float* out);
   FloatKernels<Float16> float16;
   FloatKernels<BFloat16> bfloat16;
   FloatKernels<float> float32;

@@ -37,6 +37,9 @@ Vector<Accumulator<T>, Lanes> load(const T* from) {
   using Floats = Vector<Accumulator<T>, Lanes>;
   if constexpr (sizeof(T) > 2) {
     return load_raw<Floats>(from);
+  } else if constexpr (sizeof(T) == 1) {
+    const auto codes = load_raw<Vector<std::int8_t, Lanes>>(from);
+    return __builtin_convertvector(__builtin_convertvector(codes, Vector<int, Lanes>), Floats);
   } else {
     using Bits = Vector<std::uint32_t, Lanes>;
     const Bits bits = __builtin_convertvector(load_raw<Vector<std::uint16_t, Lanes>>(from), Bits);

@@ -38,6 +38,11 @@ void gather(const Context& context, const Table& table, const Array<Offset>& ids
       const RowSlices rows{pointers.data(), count, 0, bytes};
       if (out.dtype == table.rows.dtype) {
         kernels().copy_rows(rows, out.row<std::byte>(first), out.stride, bypass_cache);
+      } else if (!table.scales.empty()) {
+        for (Offset i = 0; i < count; ++i) {
+          kernels().sum_codes({rows.rows + i, 1, 0, bytes}, table.scales.data(), 1,
+                              out.row<float>(first + i));
+        }
       } else if (table.rows.dtype == DType::float16) {
         widen_rows<Float16>(rows, out, first);
       } else {

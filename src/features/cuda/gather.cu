@@ -24,6 +24,8 @@ struct RowCopy {
   Offset stride;
   Offset rows;
   Offset most_blocks;
+  const float* scales;  // of codes
+  Offset columns;
 };
 
 template <class From, class To, int Count>
@@ -35,6 +37,10 @@ struct CopyRows : RowCopy {
   KHOP_HOST_DEVICE void store(const Source& from, Offset row, Offset pack) const {
     Pack<To, Count> to;
     for (int k = 0; k < Count; ++k) to.at[k] = static_cast<To>(from.at[k]);
+    if constexpr (std::is_same_v<From, std::int8_t>) {
+      const float* own = scales + pack * Count;
+      for (int k = 0; k < Count; ++k) to.at[k] = to.at[k] * own[k] + own[columns + k];
+    }
     reinterpret_cast<Pack<To, Count>*>(out + row * stride)[pack] = to;
   }
 
@@ -95,11 +101,18 @@ void copy_rows(const Context& context, const RowCopy& job, Offset bytes, Offset 
 
 void gather_readable(const Context& context, const Table& table, const Array<Offset>& ids,
                      const Matrix& out) {
-  const RowCopy job{view_of(table, ids), out.data, out.stride, out.rows,
-                    table.in_host_memory ? kLinkBlocks : kMaxBlocks};
+  const RowCopy job{view_of(table, ids),
+                    out.data,
+                    out.stride,
+                    out.rows,
+                    table.in_host_memory ? kLinkBlocks : kMaxBlocks,
+                    table.scales.data(),
+                    out.columns};
   const Offset bytes = table.rows.row_bytes();
   const Offset alignment = alignment_of(table);
-  if (out.dtype != table.rows.dtype) {
+  if (!table.scales.empty()) {
+    copy_rows<std::int8_t, float, 4>(context, job, bytes, alignment, out);
+  } else if (out.dtype != table.rows.dtype) {
     const bool half = table.rows.dtype == DType::float16;
     (half ? copy_rows<Float16, float, 8> : copy_rows<BFloat16, float, 8>)(context, job, bytes,
                                                                           alignment, out);
@@ -137,6 +150,7 @@ void gather_staged(const Context& context, const Table& table, const Array<Offse
     });
     piece.slots = upload_pinned(context, piece.slots);
     piece.in_host_memory = true;
+    piece.scales = table.scales;
     Matrix part = out;
     part.data = out.row<std::byte>(first);
     part.rows = count;

@@ -4,10 +4,11 @@
 namespace khop::cpu {
 namespace {
 
+// With `scales`, the rows are codes, and T is what they stand for.
 template <class T>
 void aggregate_as(const Context& context, const AdjacencyView& adjacency,
                   std::span<const NodeId> order, const TableView& x, const Aggregation& how,
-                  Heads heads, const Matrix& out) {
+                  const float* scales, Heads heads, const Matrix& out) {
   using A = Accumulator<T>;
   const FloatKernels<T>& kernel = float_kernels<T>();
   const MatrixView<const A> edge_weights(how.edge_weights);
@@ -50,7 +51,11 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency,
                             {weights.data(), heads.count, true, BinaryOp::multiply},
                             scale_of(piece.row), sums);
       }
-      for (Offset head = 0; !per_column && head < heads.count; ++head) {
+      if constexpr (std::is_same_v<T, float>) {
+        if (scales != nullptr)
+          kernels().sum_codes({rows, count, 0, out.columns}, scales, scale_of(piece.row), sums);
+      }
+      for (Offset head = 0; !per_column && scales == nullptr && head < heads.count; ++head) {
         const bool adds = heads.summed && head > 0;
         kernel.sum_rows({rows, count, heads.source_column(head), heads.width},
                         weighted ? &weights[head] : nullptr, heads.count, scale_of(piece.row),
@@ -79,9 +84,10 @@ void aggregate_as(const Context& context, const AdjacencyView& adjacency,
 
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out) {
-  visit_float(x.table.rows.dtype, [&]<class T>(T) {
+  visit_float(x.table.scales.empty() ? x.table.rows.dtype : DType::float32, [&]<class T>(T) {
     aggregate_as<T>(context, AdjacencyView(adjacency), order_for(context, adjacency, x),
-                    view_of(x.table, x.ids), how, heads_of(how.edge_weights, x, out), out);
+                    view_of(x.table, x.ids), how, x.table.scales.data(),
+                    heads_of(how.edge_weights, x, out), out);
   });
 }
 

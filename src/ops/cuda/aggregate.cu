@@ -31,6 +31,7 @@ struct WeightedSum {
   bool narrows;
   bool packs_out;  // the output may be a slice of any alignment
   MatrixView<std::byte> out;
+  const float* scales;  // of codes
 
   KHOP_HOST_DEVICE Edge edge_at(Offset at) const {
     const Offset source = adjacency.sources[at];
@@ -78,7 +79,17 @@ struct WeightedSum {
   KHOP_HOST_DEVICE void finish(const State& sums, Offset row, Offset index) const {
     const A scale =
         mean && adjacency.degree(row) > 0 ? 1 / static_cast<A>(adjacency.degree(row)) : 1;
-    narrows ? write<T>(sums, scale, row, index) : write<A>(sums, scale, row, index);
+    if constexpr (sizeof(T) == 1) {
+      const auto degree = static_cast<A>(adjacency.degree(row));
+      State values;
+      for (int k = 0; k < Count; ++k) {
+        const float* own = scales + index * Count + k;
+        values.at[k] = sums.at[k] * own[0] + degree * own[heads.width];
+      }
+      write<A>(values, scale, row, index);
+    } else {
+      narrows ? write<T>(sums, scale, row, index) : write<A>(sums, scale, row, index);
+    }
   }
 };
 
@@ -98,13 +109,15 @@ void aggregate_as(const Context& context, const Adjacency& adjacency, const Sour
       context, "aggregate", edges, out.columns / Count,
       WeightedSum<T, Count>{edges, view_of(x.table, x.ids), MatrixView<const A>(how.edge_weights),
                             MatrixView<const A>(how.source_scale), heads, how.mean,
-                            out.dtype != dtype_of<A>(), packs_out, MatrixView<std::byte>(out)});
+                            out.dtype != dtype_of<A>(), packs_out, MatrixView<std::byte>(out),
+                            x.table.scales.data()});
 }
 
 }  // namespace
 
 void aggregate(const Context& context, const Adjacency& adjacency, const SourceRows& x,
                const Aggregation& how, const Matrix& out) {
+  if (!x.table.scales.empty()) return aggregate_as<std::int8_t, 4>(context, adjacency, x, how, out);
   visit_float(x.table.rows.dtype, [&](auto element) {
     using T = decltype(element);
     aggregate_as<T, kWidePack<T>>(context, adjacency, x, how, out);

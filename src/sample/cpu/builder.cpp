@@ -32,7 +32,7 @@ Array<NodeId> roots_of_edges(const Frontier& frontier, const Offset* offsets) {
 }  // namespace
 
 SampleBuilder::SampleBuilder(const Graph& graph, const SampleOptions& options, const Seeds& seeds)
-    : graph_(graph), options_(options), edges_(graph.relations().size()) {
+    : graph_(graph), options_(options), edges_(graph.bases().size()) {
   Offset root = 0;
   for (std::size_t type = 0; type < seeds.ids.size(); ++type) {
     const Array<Offset>& ids = seeds.ids[type];
@@ -44,7 +44,7 @@ SampleBuilder::SampleBuilder(const Graph& graph, const SampleOptions& options, c
 }
 
 const SampleBuilder::Nodes& SampleBuilder::destination_nodes(int relation) const {
-  return nodes_[graph_.relations()[relation].destination_type];
+  return nodes_[graph_.bases()[relation].destination_type];
 }
 
 std::pair<Offset, Offset> SampleBuilder::rows_of(const Nodes& nodes, Offset hop) const {
@@ -65,9 +65,9 @@ void SampleBuilder::close_hop() {
     Edges& edges = edges_[relation];
     const Offset* offsets = &edges.drawn.offsets[edges.starts.back()];
     const auto roots = roots_of_edges(frontier(relation), offsets);
-    nodes_[graph_.relations()[relation].source_type].set.add(
-        edges.drawn.sources.data() + offsets[0], roots.data(),
-        edges.drawn.sources.size() - offsets[0]);
+    nodes_[graph_.bases()[relation].source_type].set.add(edges.drawn.sources.data() + offsets[0],
+                                                         roots.data(),
+                                                         edges.drawn.sources.size() - offsets[0]);
     edges.starts.push_back(edges.drawn.offsets.size() - 1);
   }
   for (Nodes& nodes : nodes_) nodes.starts.push_back(nodes.set.size());
@@ -78,8 +78,8 @@ void SampleBuilder::add_induced(int relation, Offset first_row, Draws& eligible)
   const Offset rows = eligible.offsets.size() - 1;
   const auto roots = roots_of_edges(destinations(relation).slice(first_row, first_row + rows),
                                     eligible.offsets.data());
-  nodes_[graph_.relations()[relation].source_type].set.find(eligible.sources.data(), roots.data(),
-                                                            eligible.sources.size());
+  nodes_[graph_.bases()[relation].source_type].set.find(eligible.sources.data(), roots.data(),
+                                                        eligible.sources.size());
   std::vector<Offset> drawn;
   for (Offset i = 0; i < rows; ++i) {
     const Offset row = first_row + i;

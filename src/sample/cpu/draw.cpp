@@ -65,13 +65,14 @@ void narrow(const DrawRule& rule, Group& lists, Offset count, Offset Candidates:
 template <class Visit>
 void for_each_group(const DrawRule& rule, const Frontier& frontier, const Visit& visit) {
   Group lists;
+  const Offset* numbers = frontier.list_numbers();
   for (Offset first = 0; first < frontier.size(); first += kGroup) {
     const Offset count = std::min(kGroup, frontier.size() - first);
     for (Offset i = 0; i < count; ++i) {
       if (first + i + kGroup < frontier.size()) {
-        __builtin_prefetch(rule.relation.indptr + frontier.ids[first + i + kGroup]);
+        __builtin_prefetch(rule.relation.indptr + numbers[first + i + kGroup]);
       }
-      lists[i] = rule.whole_list(frontier.ids[first + i], frontier.root(first + i));
+      lists[i] = rule.whole_list(numbers[first + i], frontier.root(first + i));
     }
     if (rule.timed) {
       narrow(rule, lists, count, &Candidates::last,
@@ -179,20 +180,6 @@ Offset edges_to_come(const DrawRule& rule, const Frontier& frontier) {
   return total;
 }
 
-// Refuses a hop that cannot fit before any of it is drawn.
-void reserve(Offset edges, Draws& draws) {
-  const Offset size = draws.edge_ids.size();
-  if (edges > kManyNodes && size + edges > memory_limit() / kEdgeBytes) {
-    fail<MemoryError>("the sample would have ", size + edges, " edges of ", kEdgeBytes,
-                      " bytes, but the process may have ", memory_limit(),
-                      " bytes; use fewer seeds or smaller fan-outs");
-  }
-  draws.edge_ids.extend(edges);
-  draws.edge_ids.truncate(size);
-  draws.sources.extend(edges);
-  draws.sources.truncate(size);
-}
-
 // Leaves the positions of the drawn edges in `edge_ids`.
 void pick_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   Offset* ends = draws.offsets.extend(frontier.size());
@@ -238,13 +225,14 @@ bool is_plain(const DrawRule& rule) {
 // list, which cost a tenth of a sample's time.
 void pick_plain_positions(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   const Offset* indptr = rule.relation.indptr;
+  const Offset* numbers = frontier.list_numbers();
   const Offset size = frontier.size();
   Offset* ends = draws.offsets.extend(size);
   for (Offset i = 0; i < size; ++i) {
-    if (i + kListsAhead < size) __builtin_prefetch(indptr + frontier.ids[i + kListsAhead]);
+    if (i + kListsAhead < size) __builtin_prefetch(indptr + numbers[i + kListsAhead]);
     const Offset node = frontier.ids[i];
-    const Offset first = indptr[node];
-    const Offset degree = indptr[node + 1] - first;
+    const Offset first = indptr[numbers[i]];
+    const Offset degree = indptr[numbers[i] + 1] - first;
     const Offset count = std::min(degree, rule.fanout);
     Offset* picks = draws.edge_ids.extend(count);
     if (count == degree) {
@@ -276,6 +264,19 @@ void draw_reserved(const DrawRule& rule, const Frontier& frontier, Draws& draws)
 }
 
 }  // namespace
+
+void reserve(Offset edges, Draws& draws) {
+  const Offset size = draws.edge_ids.size();
+  if (size + edges > kManyNodes && size + edges > memory_limit() / kEdgeBytes) {
+    fail<MemoryError>("the sample would have ", size + edges, " edges of ", kEdgeBytes,
+                      " bytes, but the process may have ", memory_limit(),
+                      " bytes; use fewer seeds or smaller fan-outs");
+  }
+  draws.edge_ids.extend(edges);
+  draws.edge_ids.truncate(size);
+  draws.sources.extend(edges);
+  draws.sources.truncate(size);
+}
 
 void draw(const DrawRule& rule, const Frontier& frontier, Draws& draws) {
   const Offset size = frontier.size();

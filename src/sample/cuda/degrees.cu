@@ -1,5 +1,7 @@
 // How many edges the nodes of a sample on a GPU could have drawn from.
 #include "base/cuda/launch.h"
+#include "graph/moved.h"
+#include "khop/base/error.h"
 #include "khop/sample/gpu.h"
 #include "sample/eligible.h"
 
@@ -13,10 +15,16 @@ Array<Offset> eligible_degrees(const Context& context, const ResidentGraph& grap
   const auto times = cuda::upload(context, seeds.times);
   const auto excluded = cuda::upload(context, excluded_of(seeds, relation));
   const DrawRule rule = eligibility_rule(view_of(edges, graph.types), options, times, excluded);
+  const MovedLists moved = graph.moved.empty() ? MovedLists{} : graph.moved[relation];
+  require(graph.moved.empty() || (excluded.empty() && loops.positions.empty()),
+          "self-loops and exclusions need the folded graph");
+  const DrawRule moved_rule =
+      eligibility_rule(view_of(moved, graph.all_types()), options, times, {});
+  const ListMap map = map_of(moved);
   auto result = context.allocate<Offset>(ids.size());
   Offset* degrees = result.data();
   const Offset* nodes = ids.data();
-  const Offset num_nodes = graph.types[edges.destination_type].count;
+  const Offset num_nodes = graph.all_types()[edges.destination_type].count;
   const Offset* root_of = roots.size() == ids.size() ? roots.data() : nullptr;
   const Offset num_roots = options.timed ? times.size() : kMaxNodes;
   const LoopsView left_out = view_of(loops);
@@ -26,6 +34,10 @@ Array<Offset> eligible_degrees(const Context& context, const ResidentGraph& grap
     const bool known = nodes[i] >= 0 && nodes[i] < num_nodes && root >= 0 && root < num_roots;
     degrees[i] = 0;
     if (!known) return;
+    if (const Offset number = map.moved_list(nodes[i]); number >= 0) {
+      degrees[i] = moved_rule.count_eligible(moved_rule.candidates(number, root));
+      return;
+    }
     const Candidates list = rule.candidates(nodes[i], root);
     degrees[i] = rule.count_eligible(list) - rule.count_loops(list, nodes[i], left_out);
   });

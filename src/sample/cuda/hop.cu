@@ -18,10 +18,17 @@ constexpr std::uint32_t kReachedBy = 1U << 31;
 constexpr Offset kFusedFanout = 64;
 constexpr Offset kWarpsToFillAGpu = 4096;
 
-// The destinations of a hop, counted from its first.
+// The sides of a relation that hold lists: false for its first arrays, true for moved lists.
+std::vector<bool> sides_of(const HopDraws& draws) {
+  return draws.map.pages != nullptr ? std::vector{false, true} : std::vector<bool>(1, false);
+}
+
+// The destinations of a hop, counted from its first. A launch serves the lists of one side.
 struct Frontier {
-  Frontier(const NodeList& nodes, const HopDraws& draws)
-      : rule(draws.rule),
+  Frontier(const NodeList& nodes, const HopDraws& draws, bool of_moved)
+      : rule(of_moved ? draws.moved_rule : draws.rule),
+        map(draws.map),
+        is_moved(of_moved),
         first_row(draws.first_row),
         last_row(draws.last_row),
         ids(nodes.ids.data()),
@@ -36,8 +43,16 @@ struct Frontier {
   KHOP_HOST_DEVICE Offset root(Offset i) const {
     return roots != nullptr ? roots[*first_row + i] : 0;
   }
+  KHOP_HOST_DEVICE bool serves(Offset i) const {
+    return map.pages == nullptr || (map.moved_list(node(i)) >= 0) == is_moved;
+  }
+  KHOP_HOST_DEVICE Candidates candidates(Offset i) const {
+    return rule.candidates(is_moved ? map.moved_list(node(i)) : node(i), root(i));
+  }
 
   DrawRule rule;
+  ListMap map;
+  bool is_moved;
   const Offset* first_row;
   const Offset* last_row;
   const Offset* ids;
@@ -49,8 +64,8 @@ struct Frontier {
 // For lists that must be walked to be counted.
 struct CountByWarp : Frontier {
   KHOP_DEVICE void operator()(const Warp& warp, Offset i) const {
-    if (!draws(i)) return;
-    const Hub hub{warp, rule, rule.candidates(node(i), root(i))};
+    if (!draws(i) || !serves(i)) return;
+    const Hub hub{warp, rule, candidates(i)};
     const Offset count = hub.count_eligible();
     warp.in_one_lane([&] {
       lists[i] = hub.list;
@@ -64,9 +79,17 @@ struct CountDraws : Frontier {
 
   KHOP_HOST_DEVICE Offset operator()(Offset i) const {
     if (!draws(i)) return 0;
-    if (is_counted) return rule.count_drawn(eligible[i]);
-    const Candidates list = lists[i] = rule.candidates(node(i), root(i));
+    if (is_counted || !serves(i)) return rule.count_drawn(eligible[i]);
+    const Candidates list = lists[i] = candidates(i);
     return rule.count_drawn(eligible[i] = rule.count_eligible(list));
+  }
+};
+
+struct CountByThread : Frontier {
+  KHOP_HOST_DEVICE void operator()(Offset i) const {
+    if (!draws(i) || !serves(i)) return;
+    const Candidates list = lists[i] = candidates(i);
+    eligible[i] = rule.count_eligible(list);
   }
 };
 
@@ -81,7 +104,9 @@ struct Picks : Frontier {
   Offset rows_per_warp = 0;
   bool offers = false;  // whether the warp form does
 
-  KHOP_HOST_DEVICE bool has_edges(Offset i) const { return offsets[i] < offsets[i + 1]; }
+  KHOP_HOST_DEVICE bool has_edges(Offset i) const {
+    return offsets[i] < offsets[i + 1] && serves(i);
+  }
   KHOP_HOST_DEVICE Rng rng_of(Offset i) const { return node_rng(rule, node(i), root(i)); }
   KHOP_HOST_DEVICE Offset* scratch_of(Offset i) const {
     return scratch + offsets[i] * scratch_per_pick(rule);
@@ -98,12 +123,14 @@ struct Picks : Frontier {
   // Reads the source of an edge of the nodes `first` to `last - 1`, and offers it to the table.
   KHOP_HOST_DEVICE void offer(Offset edge, Offset first, Offset last) const {
     const Offset i = bisect(first, last - 1, [&](Offset at) { return offsets[at + 1] <= edge; });
+    if (!serves(i)) return;
     if (takes_tail(rule, lists[i], eligible[i])) {
       positions[edge] = lists[i].last - (offsets[i + 1] - edge);
     }
     destinations[edge] = static_cast<NodeId>(*first_row + i);
     slots[edge] = table.offer(node_key(rule.relation.indices[positions[edge]], root(i)),
                               kReachedBy + static_cast<std::uint32_t>(edge));
+    if (is_moved) positions[edge] = ~positions[edge];
   }
 
   KHOP_DEVICE void operator()(const Warp& warp, Offset group) const {
@@ -126,23 +153,9 @@ struct Picks : Frontier {
   }
 };
 
-// Returns the slot of each edge's source.
-Array<Offset> pick_and_offer(const Context& context, const NodeList& destinations,
-                             KeyTableView table, HopDraws& draws) {
-  const Offset rows = draws.row_bound;
-  const Offset fanout = draws.rule.fanout;
-  const auto scratch = context.allocate<Offset>(draws.edge_bound * scratch_per_pick(draws.rule));
-  auto slots = context.allocate<Offset>(draws.edge_bound);
-  draws.positions = context.allocate<Offset>(draws.edge_bound);
-  draws.destinations = context.allocate<NodeId>(draws.edge_bound);
-  Picks picks{Frontier(destinations, draws),
-              rows,
-              draws.offsets.view,
-              draws.positions.data(),
-              scratch.data(),
-              table,
-              slots.data(),
-              draws.destinations.data()};
+void launch_picks(const Context& context, Picks picks, Offset edge_bound) {
+  const Offset rows = picks.rows;
+  const Offset fanout = picks.rule.fanout;
   if (uses_warps()) {
     // An edge for every lane if the fan-out allows, and more where there are warps to spare.
     const Offset wanted = std::max(fanout > 0 ? kWarpLanes / fanout : 1, rows / kWarpsToFillAGpu);
@@ -152,10 +165,27 @@ Array<Offset> pick_and_offer(const Context& context, const NodeList& destination
   } else {
     launch(context, "pick", rows, picks);
   }
-  if (picks.offers) return slots;
-  launch(context, "offer_sources", draws.edge_bound, [=] KHOP_HOST_DEVICE(Offset edge) {
+  if (picks.offers) return;
+  launch(context, "offer_sources", edge_bound, [=] KHOP_HOST_DEVICE(Offset edge) {
     if (edge < picks.offsets[rows]) picks.offer(edge, 0, rows);
   });
+}
+
+// Returns the slot of each edge's source.
+Array<Offset> pick_and_offer(const Context& context, const NodeList& destinations,
+                             KeyTableView table, HopDraws& draws) {
+  auto slots = context.allocate<Offset>(draws.edge_bound);
+  draws.positions = context.allocate<Offset>(draws.edge_bound);
+  draws.destinations = context.allocate<NodeId>(draws.edge_bound);
+  for (const bool side : sides_of(draws)) {
+    const Frontier frontier(destinations, draws, side);
+    const auto scratch =
+        context.allocate<Offset>(draws.edge_bound * scratch_per_pick(frontier.rule));
+    launch_picks(context,
+                 {frontier, draws.row_bound, draws.offsets.view, draws.positions.data(),
+                  scratch.data(), table, slots.data(), draws.destinations.data()},
+                 draws.edge_bound);
+  }
   return slots;
 }
 
@@ -228,11 +258,19 @@ void reserve(const Context& context, NodeList& nodes, Offset capacity, bool disj
 void count_draws(const Context& context, const NodeList& destinations, HopDraws& draws) {
   draws.lists = context.allocate<Candidates>(draws.row_bound);
   draws.eligible = context.allocate<Offset>(draws.row_bound);
-  const Frontier frontier(destinations, draws);
-  const bool by_warp = uses_warps() && draws.rule.checks_source_time();
-  if (by_warp) launch_warps(context, "count_eligible", draws.row_bound, CountByWarp{frontier});
-  draws.offsets = scan_counts(context, "count_draws", draws.row_bound + 1, draws.finished,
-                              CountDraws{frontier, by_warp});
+  const auto counts_by_warp = [](const DrawRule& rule) {
+    return uses_warps() && rule.checks_source_time();
+  };
+  for (const bool side : sides_of(draws)) {
+    const Frontier frontier(destinations, draws, side);
+    if (counts_by_warp(frontier.rule)) {
+      launch_warps(context, "count_eligible", draws.row_bound, CountByWarp{frontier});
+    } else if (side) {
+      launch(context, "count_moved", draws.row_bound, CountByThread{frontier});
+    }
+  }
+  const CountDraws count{Frontier(destinations, draws, false), counts_by_warp(draws.rule)};
+  draws.offsets = scan_counts(context, "count_draws", draws.row_bound + 1, draws.finished, count);
 }
 
 void draw_edges(const Context& context, const NodeList& destinations, NodeList& sources,

@@ -75,6 +75,10 @@ struct PendingSample::State {
     for (int r = 0; r < relations; ++r) {
       rules.push_back(eligibility_rule(view_of(graph.relations[r], graph.types), options, times,
                                        append(excluded_of(seeds, r))));
+      const MovedLists moved = graph.moved.empty() ? MovedLists{} : graph.moved[r];
+      moved_rules.push_back(
+          eligibility_rule(view_of(moved, graph.all_types()), options, times, {}));
+      maps.push_back(map_of(moved));
     }
     hops.resize(relations);
     cuda::copy(context, device.data(), host.data(), host.bytes());
@@ -97,7 +101,7 @@ struct PendingSample::State {
     for (std::size_t r = 0; r < edges.size(); ++r)
       known.newest[graph.relations[r].source_type] += edges[r];
     for (std::size_t t = 0; t < nodes.size(); ++t) {
-      const Offset distinct = options.has_roots() ? kMaxNodes + 1 : graph.types[t].count;
+      const Offset distinct = options.has_roots() ? kMaxNodes + 1 : graph.all_types()[t].count;
       known.newest[t] = std::min(known.newest[t], distinct);
       known.all[t] = std::min(known.all[t] + known.newest[t], known.seeds[t] + distinct);
     }
@@ -120,6 +124,8 @@ struct PendingSample::State {
     const int type = graph.relations[relation].destination_type;
     cuda::HopDraws& draws = hops[relation].emplace_back();
     draws.rule = hop_rule(rules[relation], options, random_seed, relation, hop);
+    draws.moved_rule = hop_rule(moved_rules[relation], options, random_seed, relation, hop);
+    draws.map = maps[relation];
     draws.first_row = ends[type][options.resample ? 0 : hop];
     draws.last_row = ends[type][hop + 1];
     draws.row_bound = row_bound(bounds, relation);
@@ -235,7 +241,8 @@ struct PendingSample::State {
       const Offset num_offsets = rows_of(hop) + (&hop == &hops[r].back() ? 1 : 0);
       writes.push_back({std::max(num_offsets, drawn), num_offsets, drawn, edges, hop.offsets.view,
                         hop.positions.data(), hop.sources.data(), hop.destinations.data(),
-                        hop.rule.relation.edge_ids, from(edges), offsets});
+                        hop.rule.relation.edge_ids, hop.moved_rule.relation.edge_ids, from(edges),
+                        offsets});
       edges += drawn;
       offsets += num_offsets;
     }
@@ -270,6 +277,8 @@ struct PendingSample::State {
   Cargo cargo;
   NodeBounds bounds;
   std::vector<DrawRule> rules;                    // [relation]
+  std::vector<DrawRule> moved_rules;              // [relation]
+  std::vector<ListMap> maps;                      // [relation]
   std::vector<cuda::NodeList> nodes;              // [type]
   std::vector<std::vector<const Offset*>> ends;   // [type]: 0, then the size after each hop
   std::vector<std::vector<cuda::HopDraws>> hops;  // [relation][hop]
@@ -286,6 +295,8 @@ PendingSample::PendingSample(const Context& context, const ResidentGraph& graph,
     require(relation.indptr.device() == context.device, "sample: the graph is on ",
             relation.indptr.device().name(), " instead of ", context.device.name());
   }
+  require(graph.moved.empty() || !(options.induced || has_exclusions(seeds)),
+          "induced edges and exclusions need the folded graph");
   state_ = std::make_unique<State>(context, graph, options);
   state_->upload(seeds, cargo);
   for (Offset hop = 0; hop < options.hops(); ++hop) state_->expand(hop, seeds.random_seed);

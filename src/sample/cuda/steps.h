@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/cuda/scan.h"
+#include "graph/moved.h"
 #include "sample/cuda/key_table.h"
 #include "sample/eligible.h"
 
@@ -21,6 +22,8 @@ struct NodeList {
 // One relation's draws in one hop, for the destination rows [*first_row, *last_row).
 struct HopDraws {
   DrawRule rule;
+  DrawRule moved_rule;  // for the lists that `map` says have moved
+  ListMap map;
   const Offset* first_row = nullptr;
   const Offset* last_row = nullptr;
   Offset row_bound = 0;
@@ -30,7 +33,7 @@ struct HopDraws {
   Prefix offsets = {};         // row_bound + 1
   Array<Candidates> lists = {};
   Array<Offset> eligible = {};
-  Array<Offset> positions = {};
+  Array<Offset> positions = {};     // in a moved list, their complements
   Array<NodeId> sources = {};       // rows
   Array<NodeId> destinations = {};  // rows
 };
@@ -61,6 +64,7 @@ struct DrawsOutput {
   const NodeId* sources;
   const NodeId* destinations;
   const Offset* edge_ids;
+  const Offset* moved_edge_ids;
   EdgeOutput out;
   Offset* offsets;
 
@@ -69,7 +73,8 @@ struct DrawsOutput {
     if (i >= edges) return;
     out.sources[i] = sources[i];
     out.destinations[i] = destinations[i];
-    out.ids[i] = edge_ids != nullptr ? edge_ids[positions[i]] : positions[i];
+    const Offset at = positions[i];
+    out.ids[i] = at < 0 ? moved_edge_ids[~at] : edge_ids != nullptr ? edge_ids[at] : at;
   }
 };
 

@@ -7,6 +7,7 @@ namespace khop {
 
 Walks random_walks(const Context& context, const ResidentGraph& graph, const WalkOptions& options,
                    const Array<Offset>& starts) {
+  require(graph.moved.empty(), "random_walks needs the folded graph");
   for (const Relation& relation : graph.relations) {
     require(relation.indptr.device() == context.device, "random_walks: the graph is on ",
             relation.indptr.device().name(), " instead of ", context.device.name());

@@ -186,7 +186,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t*, const void* func, voi
 }
 
 // What nvcc turns a kernel and its <<<>>> into. Arguments that are not used are left out.
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTBEGIN(clang-diagnostic-reserved-identifier, readability-identifier-naming)
 void __cudaRegisterFunction(void**, const char* kernel, char*, const char* name) {
   compiled_kernels.emplace_back(kernel, name);
 }
@@ -197,7 +197,7 @@ cudaError_t __cudaGetKernel(const void** handle, const void* kernel) {
   return cudaSuccess;
 }
 cudaError_t __cudaLaunchKernel(const void* kernel) { return launch_compiled(kernel); }
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTEND(clang-diagnostic-reserved-identifier, readability-identifier-naming)
 
 }  // extern "C"
 }  // namespace emulated
