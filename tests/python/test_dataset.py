@@ -135,8 +135,8 @@ def test_a_truncated_or_missing_array_is_refused(saved):
 
 def test_a_newer_format_is_refused(saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 3}))
-    with pytest.raises(ValueError, match="format version 3.*upgrade khop"):
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"version": 9}))
+    with pytest.raises(ValueError, match="format version 9.*upgrade khop"):
         khop.open(saved)
 
 

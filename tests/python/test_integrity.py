@@ -121,7 +121,7 @@ def test_a_second_run_on_one_folder_is_told_that_it_is_in_use(monkeypatch, capsy
     khop.fit(FORMAT_1 / "dataset", "run", **QUICK)
     assert set(statuses) == {1}
     assert "run is in use" in capsys.readouterr().err
-    assert (os.listdir(), len(khop.predict("run"))) == (["run"], 3)
+    assert (os.listdir(), len(khop.predict("run"))) == (["run"], 5)
 
 
 @pytest.mark.slow

@@ -179,6 +179,13 @@ def as_function(value: F, name: str) -> F:
     return value
 
 
+def as_plain(value: object, name: str) -> object:
+    """An array's or a tensor's values as Python's own. Anything else stays as it is."""
+    if isinstance(value, torch.Tensor):
+        value = as_tensor(value, name)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def as_list(value: object, name: str, of: str) -> list[Any]:
     """The items of something that has an order."""
     unordered = isinstance(value, str | bytes | Mapping | Set) or getattr(value, "ndim", 1) == 0

@@ -16,12 +16,17 @@ BLANK_SEAL = {"crc32": _BLANK.decode()}  # the JSON entry in which a file holds 
 _SEAL = re.compile(rb'"crc32": ?"([0-9a-f]{8})"')
 
 
-def of_file(path: Path) -> str:
+def of_file(path: Path, length: int = 2**63) -> str:
+    """Of its first `length` bytes."""
     total = 0
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
+        while chunk := file.read(min(_CHUNK_BYTES, length - file.tell())):
             total = zlib.crc32(chunk, total)
     return f"{total:08x}"
+
+
+def continued(checksum: str, more: memoryview) -> str:
+    return f"{zlib.crc32(more, int(checksum, 16)):08x}"
 
 
 def of_values(values: object) -> int:

@@ -42,7 +42,8 @@ def usable_device(value: Device) -> torch.device:
 def host_by_default() -> Iterator[None]:
     """Sets `torch.set_default_device` aside, for a whole job that takes its device by name."""
     # Its scope slows every call of torch, so it is entered only if it must be.
-    with contextlib.nullcontext() if torch.get_default_device() == CPU else CPU:
+    # In older torch, `get_default_device` overlooks a `with torch.device(...)`.
+    with contextlib.nullcontext() if torch.empty(0).device == CPU else CPU:
         yield
 
 

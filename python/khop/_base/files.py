@@ -3,12 +3,15 @@
 import io
 import math
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
+from khop._base.engine import C, context
 from khop._base.records import naming
+from khop._base.rows import engine_rows
 from khop._base.sharing import map_file
 
 _CHUNK_BYTES = 1 << 26
@@ -32,24 +35,43 @@ def _numpy_dtype(dtype: torch.dtype) -> np.dtype[np.generic]:
     return np.dtype(dtype_name(dtype if known else _SAME_SIZE[dtype.itemsize]))
 
 
-def write_tensor(path: Path, tensor: torch.Tensor) -> None:
-    """Writes a piece at a time, so that a strided or mapped tensor is never copied whole."""
-    header = {
-        "descr": _numpy_dtype(tensor.dtype).str,
-        "fortran_order": False,
-        "shape": tuple(tensor.shape),
-    }
-    row_bytes = math.prod(tensor.shape[1:]) * tensor.itemsize
+def write_tensor(path: Path, tensor: torch.Tensor, rows: torch.Tensor | None = None) -> torch.Size:
+    """Writes it, or some rows of it, a piece at a time, and returns their shape."""
+    shape = tensor.shape if rows is None else rows.shape + tensor.shape[1:]
+    step = _CHUNK_BYTES // max(math.prod(shape[1:]) * tensor.itemsize, 1) + 1
+    if rows is None:
+        write_pieces(path, tensor.dtype, shape, tensor.detach().split(step))
+    else:  # as bytes, since torch cannot index every dtype
+        table = C.Column(C.Table(engine_rows(tensor)))
+        pieces = (C.gather(context(), table, ids).values.rows for ids in rows.split(step))
+        write_pieces(path, tensor.dtype, shape, pieces)
+    return shape
+
+
+def write_pieces(
+    path: Path, dtype: torch.dtype, shape: Sequence[int], pieces: Iterable[torch.Tensor]
+) -> None:
+    header = {"descr": _numpy_dtype(dtype).str, "fortran_order": False, "shape": tuple(shape)}
     with naming(path), path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for piece in tensor.detach().split(_CHUNK_BYTES // max(row_bytes, 1) + 1):
+        for piece in pieces:
             if piece.numel():
-                rows = torch.empty(piece.shape, dtype=piece.dtype, device="cpu").copy_(piece)
-                file.write(rows.view(-1).view(torch.uint8).numpy().data)
+                file.write(bytes_of(piece))
 
 
-def map_tensor(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
-    """Maps a .npy file, which must hold exactly this dtype and shape."""
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    """Of a tensor that is not empty, in C order."""
+    rows = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor)
+    return rows.view(-1).view(torch.uint8).numpy().data
+
+
+def map_tensor(
+    path: Path, dtype: torch.dtype, shape: tuple[int, ...], grows: bool = False
+) -> torch.Tensor:
+    """Maps a .npy file, which must hold exactly this dtype and shape.
+
+    If it `grows`, its header may count fewer rows, and bytes after the rows are passed over.
+    """
     with path.open("rb") as file:
         if file.read(len(_NPY_MAGIC)) != _NPY_MAGIC:
             raise ValueError(f"{path.name} is not a .npy file of version 1.0")
@@ -68,6 +90,8 @@ def map_tensor(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
         start = file.tell()
     if fortran or start % dtype.itemsize:
         raise ValueError(f"{path.name} is in Fortran order, or its data is not aligned")
+    if grows and found_shape[:1] < shape[:1]:
+        found_shape = (shape[0], *found_shape[1:])
     if (found_shape, found_dtype) != (shape, _numpy_dtype(dtype)):
         raise ValueError(
             f"{path.name} holds {found_dtype} of shape {list(found_shape)}, "
@@ -75,6 +99,7 @@ def map_tensor(path: Path, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.
         )
     data = map_file(path)[start:]
     size = math.prod(shape) * dtype.itemsize
+    data = data[:size] if grows else data
     if len(data) != size:
         state = "truncated" if len(data) < size else "too long"
         raise ValueError(f"{path.name} is {state}: it has {len(data)} bytes of data, not {size}")

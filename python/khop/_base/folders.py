@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import glob
 import os
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -56,7 +55,7 @@ def replacing_folder(target: Path, kind: Format) -> Iterator[Path]:
     """
 
     def own(parent: str, names: list[str]) -> list[str]:
-        return [n for n in names if Path(parent) == target and re.fullmatch(kind.own_names, n)]
+        return [n for n in names if Path(parent) == target and kind.owns(n)]
 
     target = target.resolve()
     check_replaceable(target, kind)

@@ -13,25 +13,48 @@ import torch
 import torch.distributed as dist
 
 from khop._base import devices
-from khop._base.arguments import as_number
+from khop._base.arguments import as_int, as_number
 from khop._base.engine import CPU, empty
+from khop._base.links import Line, Servers, Trainers
+from khop._base.roll import Roll
 
 _timeout = timedelta(seconds=90)
+_roll: Roll | None = None
+other_side: Servers | Trainers | None = None  # in a job with sampling servers
 _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 os.register_at_fork(after_in_child=_channels.clear)  # a child has none of their threads
 
 
-def init(device: str = "cpu", *, timeout: float = 90) -> torch.device:
-    """Joins the ranks that torchrun started, or forms a group of one. Returns this rank's device.
+def init(device: str = "cpu", *, timeout: float = 90, servers: int = 0) -> torch.device:
+    """Joins the ranks that torchrun started, or forms a group of one.
 
     Args:
         device: "cpu" for Gloo, or "cuda" for NCCL with the GPU of this rank's LOCAL_RANK.
         timeout: Seconds to wait for another rank, here and in every exchange of khop's.
+        servers: How many of the last ranks are sampling servers; see `khop.distributed.serve`.
+            The trainers and the servers then each have a process group of their own.
+
+    Returns:
+        This rank's device.
+
+    Examples:
+        >>> khop.distributed.init("cpu")
+        device(type='cpu')
+        >>> torch.distributed.destroy_process_group()
     """
-    global _timeout
+    global _timeout, _roll, other_side
     if (timeout := as_number(timeout, "timeout", most=1e9)) <= 0:
         raise ValueError(f"timeout is {timeout}, but must be a positive number of seconds")
+    own, ranks = (
+        int(os.environ.get(name, unset)) for name, unset in (("RANK", 0), ("WORLD_SIZE", 1))
+    )
+    trainers = ranks - as_int(servers, "`servers`")
+    if servers and (trainers < 1 or dist.is_initialized()):
+        raise ValueError(
+            f"`servers` is {servers}, so start more ranks than that, and join them only here"
+        )
     _timeout, target = timedelta(seconds=timeout), devices.parse_device(device)
+    target = CPU if own >= trainers else target
     if target != CPU:
         target = devices.usable_device(
             int(os.environ.get("LOCAL_RANK", 0)) if target.index is None else target
@@ -39,16 +62,44 @@ def init(device: str = "cpu", *, timeout: float = 90) -> torch.device:
         torch.cuda.set_device(target)
     if dist.is_initialized():
         return target
+    _roll = other_side = None
     with awaiting("the other ranks to start"):
         store: dist.Store = dist.HashStore()
-        own, ranks = 0, 1
+        own = own if "WORLD_SIZE" in os.environ else 0
         if "WORLD_SIZE" in os.environ:
             store, own, ranks = next(dist.rendezvous("env://", timeout=_timeout))
         # torchrun can keep its store across restarts, with the dead ranks' addresses in it.
         store = dist.PrefixStore(f"khop/{_attempt(store, own, ranks)}", store)
-        backend = "gloo" if target == CPU else "cpu:gloo,cuda:nccl"
-        dist.init_process_group(backend, store=store, rank=own, world_size=ranks, timeout=_timeout)
+        side = range(trainers) if own < trainers else range(trainers, ranks)
+        dist.init_process_group(
+            "gloo" if target == CPU else "cpu:gloo,cuda:nccl",
+            store=dist.PrefixStore(str(side.start), store),
+            rank=own - side.start,
+            world_size=len(side),
+            timeout=_timeout,
+        )
+        names = [
+            f"rank {n}" if n < trainers else f"server {n - trainers} (rank {n})"
+            for n in range(ranks)
+        ]
+        if servers:
+            other_side = _join_sides(store, own, trainers, names)
+    _roll = Roll(dist.PrefixStore("roll", store), own, names) if ranks > 1 else None
     return target
+
+
+def _join_sides(store: dist.Store, own: int, trainers: int, names: list[str]) -> Servers | Trainers:
+    lines = []
+    for other in range(trainers, len(names)) if own < trainers else range(trainers):
+        place = dist.PrefixStore(f"line/{min(own, other)}/{max(own, other)}", store)
+        pair = dist.ProcessGroupGloo(place, int(own >= trainers), 2, _timeout)
+        lines.append(Line(pair, names[other], awaiting))
+    return Servers(lines, own) if own < trainers else Trainers(lines)
+
+
+def is_server() -> bool:
+    """Whether `init` has made this rank a sampling server."""
+    return isinstance(other_side, Trainers)
 
 
 def _attempt(store: dist.Store, own: int, ranks: int) -> int:
@@ -90,8 +141,9 @@ def awaiting(what: str) -> Iterator[None]:
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError):
             raise
+        own, lost = (_roll.name, _roll.lost()) if _roll else (f"rank {rank()}", "another rank")
         raise ConnectionError(
-            f"rank {rank()} was waiting for {what}, but another rank died, is cut off or took over "
+            f"{own} was waiting for {what}, but {lost} died, is cut off or took over "
             f"{_timeout.total_seconds():g} s: {str(error).splitlines()[0]}"
         ) from error
 
@@ -113,10 +165,15 @@ class Channel:
 
     def close(self) -> None:
         """Ends the group's threads. Any later use of the channel raises."""
-        closed = vars(self).pop("_group", None)
+        if (closed := vars(self).pop("_group", None)) is None:
+            return
+        # Its threads may need the GIL to end. In older torch only the back end's own wrapper lets
+        # go of the GIL while it waits for them, so that must be the last to go.
+        backend = closed._get_backend(CPU)  # noqa: SLF001
         with contextlib.suppress(Exception):  # the user may have destroyed every group already
-            if closed is not None:
-                dist.destroy_process_group(closed)
+            dist.destroy_process_group(closed)
+        del closed
+        del backend
 
     __del__ = close
 
@@ -126,6 +183,14 @@ class Channel:
             with awaiting(what):
                 dist.all_reduce(values, group=self._group)
         return values
+
+    def start_sum(self, values: torch.Tensor) -> Any:
+        """As `sum`, but call `wait` on the result, within `awaiting`. GPUs use the main group."""
+        return dist.all_reduce(values, group=self._group if values.is_cpu else None, async_op=True)
+
+    def each(self, value: int, what: str) -> list[int]:
+        """Every rank's."""
+        return self.from_all(torch.tensor([value], device="cpu"), what).tolist()
 
     def any(self, flag: bool, what: str) -> bool:
         return bool(self.sum(torch.tensor(int(flag), device="cpu"), what))
@@ -152,7 +217,15 @@ class Channel:
             dist.all_to_all_single(incoming, torch.tensor(sizes, device="cpu"), group=self._group)
             counts: list[int] = incoming.tolist()
             received = empty(1, sum(counts), torch.uint8, CPU)[0]
-            dist.all_to_all_single(received, sent, counts, sizes, group=self._group)
+            places, runs = received.split(counts), sent.split(sizes)
+            others = [(self.rank + n) % self.ranks for n in range(1, self.ranks)]
+            # Receives go first. Gloo's all-to-all says that it is ready to receive only after its
+            # own bytes, on the same socket, so a link carries one direction at a time.
+            works = [self._group.recv([places[r]], r, 0) for r in others if counts[r]]
+            works += [self._group.send([runs[r]], r, 0) for r in others if sizes[r]]
+            places[self.rank].copy_(runs[self.rank])
+            for work in works:
+                work.wait()
         self.bytes_received += sum(counts) - counts[self.rank]
         return received, counts
 

@@ -31,6 +31,12 @@ class SampleQueue:
     Args:
         capacity: The room for records, in bytes or as text such as "1GB". It is taken at once.
         pin_memory: Page-lock the queue in each process that gets from it, for copies to a GPU.
+
+    Examples:
+        >>> queue = khop.SampleQueue("1MB")
+        >>> queue.put({"ids": torch.arange(3)})
+        >>> queue.get()
+        {'ids': tensor([0, 1, 2])}
     """
 
     def __init__(self, capacity: int | str, *, pin_memory: bool = False) -> None:

@@ -39,6 +39,7 @@ class _Header(msgspec.Struct):
 
 class _Sealed(msgspec.Struct):
     checksums: dict[str, str]
+    lengths: dict[str, Count] = {}  # of files that grow; what lies beyond was never committed
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,22 @@ class Format:
         except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return False
 
+    def owns(self, name: str) -> bool:
+        return bool(re.fullmatch(self.own_names, name))
+
     def write(self, folder: Path, record: msgspec.Struct, more: Mapping[str, object] = {}) -> None:
         """Writes the JSON file, with its own checksum and those of khop's files beside it."""
-        files = (p for p in sorted(folder.iterdir()) if re.fullmatch(self.own_names, p.name))
+        files = (p for p in sorted(folder.iterdir()) if self.owns(p.name))
         sums = {path.name: checksums.of_file(path) for path in files if path.is_file()}
+        with naming(folder / self.file):
+            (folder / self.file).write_bytes(self.text(record, sums, more))
+
+    def text(
+        self, record: msgspec.Struct, sums: dict[str, str], more: Mapping[str, object] = {}
+    ) -> bytes:
         header = {"format": self.name, "version": self.version, **checksums.BLANK_SEAL, **more}
         text = json.dumps(header | msgspec.to_builtins(record) | {"checksums": sums}, indent=1)
-        with naming(folder / self.file):
-            (folder / self.file).write_bytes(checksums.sealed(text.encode() + b"\n"))
+        return checksums.sealed(text.encode() + b"\n")
 
     def verify(self, folder: Path) -> int:
         """Reads every file through. Returns their number, or 0 for version 1, which has no sums."""
@@ -75,11 +84,12 @@ class Format:
                 return 0
             if checksums.sealed(data) != data:
                 raise checksums.mismatch(self.file)
-            sums = convert(entries, _Sealed, self.file).checksums
+            sealed = convert(entries, _Sealed, self.file)
+            sums = sealed.checksums
             for name, expected in sums.items():
-                if not (re.fullmatch(self.own_names, name) and (folder / name).is_file()):
+                if not (self.owns(name) and (folder / name).is_file()):
                     raise ValueError(f"the file {name!r:.60} is missing")
-                if checksums.of_file(folder / name) != expected:
+                if checksums.of_file(folder / name, sealed.lengths.get(name, 2**63)) != expected:
                     raise checksums.mismatch(name)
             return 1 + len(sums)
 

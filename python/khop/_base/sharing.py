@@ -11,6 +11,7 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -38,6 +39,20 @@ def map_file(path: Path) -> torch.Tensor:
     data = C.map_file(os.fsencode(path))
     _files[data.untyped_storage()] = (path.resolve(), _stamp(path))
     return data
+
+
+def place_in_file(rows: "torch.Tensor | np.memmap[Any, Any]") -> tuple[Path, int] | None:
+    """The file that holds these contiguous rows, and the byte at which they start."""
+    if isinstance(rows, np.memmap):
+        whole = rows
+        while isinstance(whole.base, np.memmap):  # a slice keeps the offset of the whole
+            whole = whole.base
+        start = whole.offset + rows.ctypes.data - whole.ctypes.data
+        return (Path(whole.filename), start) if whole.filename and rows.flags.c_contiguous else None
+    path, stamp = _files.get(rows.untyped_storage(), (None, None))
+    if path is None or not rows.is_contiguous() or (_stamp(path) or [0])[0] != stamp[0]:
+        return None
+    return path, int(rows.storage_offset()) * rows.itemsize
 
 
 def _map_again(path: Path, stamp: object, dtype: torch.dtype, layout: Layout) -> torch.Tensor:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from khop._base.rows import is_sparse
 from khop._data.columns.given import as_table
 from khop._data.columns.table import Table
-from khop._data.ids import OriginalIds
+from khop._data.ids import IdArray, OriginalIds
 from khop._graph import Axis, Graph, Key, Schema, Structure, structure_of
 
 Tables = list[dict[str, Table]]  # by node type or by relation, and then by name
+EDGE_X, EDGE_Y = "edge_x", "edge_y"  # the edge columns of features and of labels
 
 
 class Place(NamedTuple):
@@ -43,6 +45,11 @@ class Contents(NamedTuple):
             for owner, tables in enumerate(groups):
                 for name, table in tables.items():
                     yield Place(of_edges, owner, name), table
+
+    def original_ids(self, node_type: int) -> IdArray:
+        """Nodes that were given none go by their numbers."""
+        ids = self.ids[node_type]
+        return np.arange(self.structure.node_counts[node_type]) if ids is None else ids.array
 
     def with_graph(self, graph: Graph) -> "Contents":
         """A copy for the same nodes and edges, whose tables can be replaced."""

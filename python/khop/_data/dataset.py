@@ -27,6 +27,12 @@ class Dataset:
         edges: Likewise, with rows in the order of the edge list that built the graph.
         ids: What the nodes are called outside khop: integers or text, one for each node.
         metadata: Anything that JSON can hold, to be stored with the dataset.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> data = khop.Dataset(graph, {"x": torch.randn(4, 8)}, ids=["ann", "bob", "cy", "di"])
+        >>> data.nodes["x"].shape
+        torch.Size([4, 8])
     """
 
     def __init__(
@@ -62,6 +68,7 @@ class Dataset:
 
     @property
     def graph(self) -> Graph:
+        """The structure that the columns belong to."""
         return self._graph
 
     @property

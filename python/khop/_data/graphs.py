@@ -22,6 +22,13 @@ class GraphDataset:
         data: All the graphs as one. The first has the first sizes[0] nodes, and so on.
         sizes: How many nodes each graph has. A graph may have none.
         graphs: Columns with a row for each graph, such as `{"y": labels}`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[0, 1, 2], [1, 2, 0]])
+        >>> ring = khop.Dataset(graph, {"x": torch.ones(3, 2)})
+        >>> rings = khop.GraphDataset.from_list([ring, ring], {"y": torch.tensor([0, 1])})
+        >>> rings.sizes
+        tensor([3, 3])
     """
 
     def __init__(

@@ -19,7 +19,7 @@ IdArray = npt.NDArray[Any]  # of int64, or of str objects
 
 @dataclass(frozen=True, eq=False)
 class OriginalIds:
-    """`stored` is int64 ids, or the UTF-8 bytes of a JSON list of text ids, decoded on demand."""
+    """`stored` is int64 ids, or lines of UTF-8 that are JSON lists of text, decoded on demand."""
 
     stored: torch.Tensor
     count: int
@@ -51,12 +51,21 @@ class OriginalIds:
     def __reduce__(self) -> tuple[object, ...]:
         return OriginalIds, (portable(self.stored), self.count)
 
+    def in_one_piece(self) -> torch.Tensor:
+        """As `stored`, with text as one list."""
+        if self.stored.dtype == torch.int64 or ord("\n") not in self.stored.numpy():
+            return self.stored
+        lines = self.stored.numpy().tobytes().removeprefix(b"[]\n")
+        return torch.frombuffer(bytearray(lines.replace(b"]\n[", b",")), dtype=torch.uint8)
+
     @cached_property
     def array(self) -> IdArray:
         if self.stored.dtype == torch.int64:
             ids = self.stored.numpy()
         else:
-            texts = decode(self.stored.numpy().tobytes(), list[str], "the dataset's list of ids")
+            texts = decode(
+                self.in_one_piece().numpy().tobytes(), list[str], "the dataset's list of ids"
+            )
             ids = np.array(texts, dtype=object)
         if ids.shape != (self.count,):
             raise ValueError(f"the dataset stores {ids.size} ids for {self.count} nodes")

@@ -12,10 +12,19 @@ from khop._data.partitions.dataset import PartitionedDataset
 
 
 def open_dataset(path: str | os.PathLike[str]) -> Dataset:
-    """Maps a saved dataset into memory, after checking its structure.
+    """Opens a stored dataset. Its files are mapped into memory, and read as they are needed.
 
-    Of a folder that `khop partition` wrote, only this rank's partitions are read. Without a process
-    group, that is all of them.
+    Args:
+        path: A folder that `khop import` or `Dataset.save` wrote. Of one that `khop partition`
+            wrote, only this rank's partitions are read; without a process group, that is all.
+
+    Returns:
+        The dataset, whose structure has been checked.
+
+    Examples:
+        >>> khop.Dataset(khop.Graph.from_edges([[0], [1]])).save("tiny")
+        >>> khop.open("tiny").graph.num_nodes
+        2
     """
     folder = as_path(path, "path")
     with explaining(folder, storage.MANIFEST):

@@ -12,7 +12,13 @@ from khop._graph import ByRelation, Graph, Reverses, structure_of, with_only
 
 
 class LinkPart(NamedTuple):
-    """The arguments of one `LinkLoader`: `data`, `pairs` and `seed_time`."""
+    """One part of `split_links`, with what a `LinkLoader` needs to go through it.
+
+    Attributes:
+        data: The dataset whose edges may pass messages.
+        pairs: The links to predict, of shape [2, n]; for a typed graph, a dict by relation.
+        time: Their times, for `seed_time`, if the split is by time; otherwise None.
+    """
 
     data: Dataset
     pairs: ByRelation[torch.Tensor]
@@ -41,6 +47,14 @@ def split_links(
         relation: Which relation of a typed graph to split.
         by_time: Split by the edges' times instead of at random.
         random_seed: Fixes a random split. None takes one from torch's generator.
+
+    Returns:
+        The train, validation and test parts.
+
+    Examples:
+        >>> chain = khop.Graph.from_edges([list(range(10)), list(range(1, 11))])
+        >>> [part.pairs.shape[1] for part in khop.split_links(chain, 0.1, 0.2)]
+        [7, 1, 2]
     """
     data = as_dataset(data)
     whole = structure_of(data.graph, "splitting links")
@@ -48,15 +62,9 @@ def split_links(
     if relation is not None and not relations.typed:
         raise ValueError(f"relation is {relation!r}, but the graph is not typed")
     target = relations.index(relation, "relation") if relations.typed else 0
-    involved = [target, *(r for r in Reverses(data.graph).of(target) if r != target)]
-    split = C.LinkSplit(involved, as_share(validation, "validation"), as_share(test, "test"))
-    if as_flag(by_time, "by_time"):
-        if any("times" not in whole.edge_arrays[r] for r in involved):
-            raise ValueError("by_time=True needs times on the relation and on its reverses")
-        labels = C.split_by_time(context(), whole.native, split)
-    else:
-        labels = C.split_by_pair(context(), whole.native, split, as_random_seed(random_seed))
-    parts = dict(zip(involved, labels, strict=True))
+    shares = as_share(validation, "validation"), as_share(test, "test")
+    seed = None if as_flag(by_time, "by_time") else as_random_seed(random_seed)
+    parts = edge_parts(data.graph, target, shares, seed)
     visible = [_up_to(data, parts, 0), _up_to(data, parts, 1), data]
 
     def part(index: int) -> LinkPart:
@@ -69,6 +77,22 @@ def split_links(
         )
 
     return part(0), part(1), part(2)
+
+
+def edge_parts(
+    graph: Graph, relation: int, shares: tuple[float, float], random_seed: int | None
+) -> dict[int, torch.Tensor]:
+    """Each edge's part, 0, 1 or 2, in a relation and its reverses. Without a seed, by time."""
+    whole = structure_of(graph, "splitting links")
+    involved = [relation, *(r for r in Reverses(graph).of(relation) if r != relation)]
+    split = C.LinkSplit(involved, *shares)
+    if random_seed is not None:
+        labels = C.split_by_pair(context(), whole.native, split, random_seed)
+    elif any("times" not in whole.edge_arrays[r] for r in involved):
+        raise ValueError("by_time=True needs times on the relation and on its reverses")
+    else:
+        labels = C.split_by_time(context(), whole.native, split)
+    return dict(zip(involved, labels, strict=True))
 
 
 def _up_to(data: Dataset, parts: dict[int, torch.Tensor], last: int) -> Dataset:

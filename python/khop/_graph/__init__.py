@@ -19,6 +19,7 @@ from khop._graph.relations import (
     REVERSE_PREFIX,
     Reverses,
     add_reverse_relations,
+    appended,
     edges_of,
     with_only,
     with_relations,

@@ -13,7 +13,10 @@ from khop._graph.schema import RelationKey, Schema
 
 
 class Adjacency(NamedTuple):
-    """Edges by destination, whose indices the kernels trust."""
+    """Edges by destination, whose indices the kernels trust.
+
+    Code that torch.compile follows reads only the fields: older torch cannot trace the properties.
+    """
 
     indptr: torch.Tensor
     indices: torch.Tensor
@@ -94,11 +97,11 @@ class Bipartite:
 
     @property
     def num_dst_nodes(self) -> int:
-        return self.adjacency.num_destinations
+        return self.adjacency.indptr.shape[0] - 1
 
     @property
     def num_edges(self) -> int:
-        return self.adjacency.num_edges
+        return self.adjacency.indices.shape[0]
 
     @property
     def device(self) -> torch.device:
@@ -150,6 +153,12 @@ class Block:
 
     Both are numbered by their rows in the sample, and the destinations are a prefix of the nodes
     of their type. A block is a view of its sample: do not change either in place.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> block = khop.sample(graph, [0], [-1]).blocks[0]
+        >>> block.num_src_nodes, block.num_dst_nodes, block.num_edges
+        (3, 1, 2)
     """
 
     def __init__(self, edges: Bipartite) -> None:
@@ -157,18 +166,22 @@ class Block:
 
     @property
     def num_src_nodes(self) -> int:
+        """How many rows a layer's input has."""
         return self._edges.num_src_nodes
 
     @property
     def num_dst_nodes(self) -> int:
+        """How many rows a layer's output has."""
         return self._edges.num_dst_nodes
 
     @property
     def num_edges(self) -> int:
+        """How many messages the layer passes."""
         return self._edges.num_edges
 
     @property
     def device(self) -> torch.device:
+        """Where its tensors are."""
         return self._edges.device
 
     @property
@@ -224,7 +237,14 @@ def block_of_pairs(pairs: torch.Tensor, sources: int, destinations: int, same_ty
 
 
 class TypedBlock(Mapping[RelationKey, Block]):
-    """One layer of a typed sample: a block for each relation."""
+    """One layer of a typed sample: a block for each relation.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> khop.sample(graph, {"song": [0]}, [-1]).blocks[0][plays].num_edges
+        2
+    """
 
     def __init__(
         self, schema: Schema, blocks: list[Block], sources: list[int], destinations: list[int]
@@ -235,6 +255,7 @@ class TypedBlock(Mapping[RelationKey, Block]):
 
     @property
     def device(self) -> torch.device:
+        """Where its tensors are."""
         return next(iter(self._blocks.values())).device
 
     def __getitem__(self, relation: RelationKey) -> Block:

@@ -6,15 +6,23 @@ from khop._base import devices
 from khop._base.arguments import ArrayLike
 from khop._base.devices import Device
 from khop._base.engine import C, context
-from khop._graph import build
+from khop._graph import build, grown
 from khop._graph.schema import ByRelation, ByType, RelationKey
 from khop._graph.structure import Structure
 
 
 class Graph:
-    """A set of relations, each in compressed sparse column form. A plain graph has one.
+    """Nodes and the edges between them, stored so that neighbours can be sampled quickly.
+
+    A plain graph has one kind of node and of edge. A typed one has node types, and relations
+    that are named (source type, relation, destination type).
 
     Build it with `from_edges` or `from_csc`. It owns copies of what it was given.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> graph.in_degrees()
+        tensor([2, 1, 0, 1])
     """
 
     _structure: Structure
@@ -32,11 +40,22 @@ class Graph:
         time: ByRelation[ArrayLike] | None = None,
         node_time: ByType[ArrayLike] | None = None,
     ) -> "Graph":
-        """Edge i runs from edge_index[0, i] to edge_index[1, i], and has the id i.
+        """Builds a graph from a list of edges.
 
         For a typed graph, `edge_index`, `weight` and `time` are dicts by (source type, relation,
-        destination type), and `num_nodes` and `node_time` by node type. `num_nodes` defaults to
-        one more than the largest id.
+        destination type), and `num_nodes` and `node_time` by node type.
+
+        Args:
+            edge_index: Integers of shape [2, n]. Edge i runs from `edge_index[0, i]` to
+                `edge_index[1, i]`, and has the id i.
+            num_nodes: By default, one more than the largest id.
+            weight: [n] numbers that are not negative, for weighted sampling.
+            time: [n] integers, for sampling by time.
+            node_time: [num_nodes] integers: when each node came to be.
+
+        Examples:
+            >>> khop.Graph.from_edges([[0, 1], [1, 2]], time=[10, 20]).num_nodes
+            3
         """
         return graph_of(build.from_edges(edge_index, num_nodes, weight, time, node_time), cls)
 
@@ -51,11 +70,52 @@ class Graph:
         time: ByRelation[ArrayLike] | None = None,
         node_time: ByType[ArrayLike] | None = None,
     ) -> "Graph":
-        """The sources of node v's edges are indices[indptr[v] : indptr[v + 1]].
+        """Builds a graph from edges that are grouped by destination already, which is quicker.
 
-        An edge's id is its position in `indices`. Typed graphs take dicts, as in `from_edges`.
+        Typed graphs take dicts, and the other arguments are as in `from_edges`.
+
+        Args:
+            indptr: [destinations + 1]. Node v's edges run from `indptr[v]` to `indptr[v + 1]`.
+            indices: [n]: each edge's source. An edge's id is its position here.
+
+        Examples:
+            >>> khop.Graph.from_csc([0, 2, 2, 3], [1, 2, 0]).in_degrees()
+            tensor([2, 0, 1])
         """
         return graph_of(build.from_csc(indptr, indices, num_nodes, weight, time, node_time), cls)
+
+    def append(
+        self,
+        edge_index: ByRelation[ArrayLike],
+        num_nodes: ByType[int] | None = None,
+        *,
+        weight: ByRelation[ArrayLike] | None = None,
+        time: ByRelation[ArrayLike] | None = None,
+        node_time: ByType[ArrayLike] | None = None,
+    ) -> "Graph":
+        """A graph with more edges or nodes, at a cost that follows the new edges.
+
+        This graph stays as it is, and other threads may go on sampling it. The result is on the
+        same device, and gives the same samples as a graph built from all the edges at once.
+
+        Args:
+            edge_index: The new edges, of shape [2, n], which take the next ids. For a typed graph
+                this and the other arguments are dicts, of what grows.
+            num_nodes: How many nodes there are afterwards. By default, as many as the edges or
+                `node_time` need.
+            weight: The new edges' weights, if the graph has weights.
+            time: Their times, if it has times. They need not be the latest.
+            node_time: The new nodes' times, if its nodes have times; or those of all nodes.
+
+        Examples:
+            >>> graph = khop.Graph.from_edges([[0], [1]])
+            >>> graph.append([[2], [1]]), graph
+            (Graph(num_nodes=3, num_edges=2), Graph(num_nodes=2, num_edges=1))
+        """
+        whole = structure_of(self, "append")
+        return graph_of(
+            grown.append(whole, edge_index, num_nodes, weight, time, node_time), type(self)
+        )
 
     def to(self, device: Device) -> "Graph":
         """The graph in the memory of `device`, where it is then sampled."""

@@ -1,6 +1,8 @@
 """Graphs made from the relations of others, and which relations mirror each other."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 
@@ -56,9 +58,19 @@ def _reverse_key(key: RelationKey) -> RelationKey:
 
 
 def add_reverse_relations(graph: Graph) -> Graph:
-    """Gives each relation (a, r, b) the reverse (b, "rev_" + r, a), unless that exists.
+    """Lets messages flow both ways: each relation (a, r, b) gains (b, "rev_" + r, a).
 
-    A reverse edge has the id, the time and the weight of its original.
+    Args:
+        graph: A typed graph. A reverse relation that it has already is kept as it is.
+
+    Returns:
+        A new graph. A reverse edge has the id, the time and the weight of its original.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> khop.add_reverse_relations(graph).relations[0]
+        ('song', 'rev_plays', 'user')
     """
     relations = structure_of(graph).schema.relations
     if not relations.typed:
@@ -105,3 +117,19 @@ class Reverses:
 
     def of(self, relation: int) -> list[int]:
         return self.mirrors(relation) or self._by_ends[self._graph.schema.endpoints[relation][::-1]]
+
+
+def appended(
+    graph: Graph,
+    edges: Mapping[int, Edges],
+    counts: list[int],
+    node_times: list[torch.Tensor | None],
+) -> Graph:
+    """`graph.append`, by the numbers of relations and types."""
+    types, relations = structure_of(graph).schema.types, structure_of(graph).schema.relations
+    none = Edges(torch.empty(2, 0, dtype=torch.int64, device="cpu"), None, None)
+    pairs, weight, time = map(
+        relations.pack, zip(*(edges.get(r, none) for r in range(len(relations))), strict=True)
+    )
+    given: Any = types.pack(node_times)
+    return graph.append(pairs, types.pack(counts), weight=weight, time=time, node_time=given)

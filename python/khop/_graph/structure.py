@@ -71,8 +71,10 @@ class Structure:
     def edge_counts(self) -> list[int]:
         return [len(arrays["indices"]) for arrays in self.edge_arrays]
 
-    def has(self, array: str) -> bool:
-        """Whether any node type or relation has "times" or "weights"."""
+    def has(self, array: str, relation: int | None = None) -> bool:
+        """Whether that relation, or else any node type or relation, has "times" or "weights"."""
+        if relation is not None:
+            return array in self.edge_arrays[relation]
         return any(array in arrays for arrays in [*self.node_arrays, *self.edge_arrays])
 
     def require_whole(self, use: str) -> None:
@@ -99,6 +101,20 @@ class Structure:
         if (key := (relation, reverse)) not in self._prints:
             self._prints[key] = C.pair_fingerprint(context(), self.native, relation, reverse)
         return self._prints[key]
+
+    def in_degrees(self, node_type: int, nodes: torch.Tensor) -> torch.Tensor:
+        """How many edges of any relation point at some nodes. A grown graph is not folded."""
+        none, options = nodes[:0], C.SampleOptions([[]] * len(self.schema.relations), [], None)
+        asked, total = (options, C.Seeds([]), nodes, none, C.SelfLoops(none, none)), nodes * 0
+        for r, (_, t) in enumerate(self.schema.endpoints):
+            total += C.eligible_degrees(context(), self.native, r, *asked) if t == node_type else 0
+        return total
+
+    def times(self) -> list[torch.Tensor]:
+        """Those of nodes and edges, in no order. The first and the last are among them."""
+        return [
+            arrays["times"] for arrays in self.node_arrays + self.edge_arrays if "times" in arrays
+        ]
 
     def out_degrees(self, node_type: int) -> torch.Tensor:
         """How many edges of any relation leave each node."""
@@ -147,6 +163,16 @@ class Structure:
                 raise ValueError(f"the graph is on {self.device}, but is used on {device}")
             self._residents[device] = C.pin(context(device), self.native)
         return self._residents[device]
+
+    def lists_on(
+        self, device: torch.device, options: C.SampleOptions | None = None
+    ) -> C.ResidentGraph:
+        """As `resident`, but only for drawing neighbours, which a grown graph does unfolded."""
+        return self.resident(device)
+
+    def gpus(self) -> list[torch.device]:
+        """Those that have read the graph."""
+        return list(self._residents)
 
     @cached_property
     def block(self) -> Block | TypedBlock:

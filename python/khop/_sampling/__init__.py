@@ -20,3 +20,4 @@ from khop._sampling.walks import (
     walk,
     walk_options,
 )
+from khop._sampling.wire import hops_message, read_hops, read_seeds, request_message

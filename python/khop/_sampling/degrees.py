@@ -71,7 +71,7 @@ class LazyDegrees:
             counted = (
                 C.eligible_degrees(context(), self.graph.native, *asked)
                 if device == CPU
-                else self.graph.resident(device).eligible_degrees(context(device), *asked)
+                else self.graph.lists_on(device).eligible_degrees(context(device), *asked)
             )
             self._known[without_loops] = moved(counted, self.nodes.device)
         return self._known[without_loops]

@@ -24,10 +24,14 @@ class NeighbourSampler:
 
 
 def draw_across(
-    parts: C.PartitionedGraph, graph: Structure, options: C.SampleOptions, seeds: C.Seeds
+    parts: C.PartitionedGraph,
+    graph: Structure,
+    options: C.SampleOptions,
+    seeds: C.Seeds,
+    gpu: C.PartitionsOnGpu | None = None,
 ) -> tuple[Hops, C.Sample]:
     """A collective. The degrees come at once, since later the other ranks would not answer."""
-    drawn = parts.sample(options, seeds)
+    drawn = parts.sample(options, seeds, gpu)
     hops = Hops.of(graph, options, seeds, drawn)
     counts = parts.eligible_degrees(options, seeds, drawn)
     hops.degrees = [
@@ -76,6 +80,15 @@ def sample(
         temporal: "uniform" draws among the eligible edges; "last" takes the latest.
         labor: Let the nodes of a hop agree on which neighbours to draw, for a smaller sample.
         subgraph: Pass messages over all edges among the sampled nodes, in every layer.
+
+    Returns:
+        A `Sample` on the graph's device.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> drawn = khop.sample(graph, [0], [2, 2])
+        >>> drawn.n_id, drawn.num_sampled_nodes
+        (tensor([0, 1, 2, 3]), [1, 2, 1])
     """
     whole = structure_of(graph, "khop.sample")
     flags = replace, weighted, disjoint, induced, resample
@@ -86,7 +99,7 @@ def sample(
     if whole.device == CPU:
         return Sample(NeighbourSampler(options).draw(graph, start))
     device = gpu_for(whole, whole.schema.types.unpack(seeds, "seeds"))
-    drawn = C.sample_on_gpu(context(device), whole.resident(device), options, start)
+    drawn = C.sample_on_gpu(context(device), whole.lists_on(device, options), options, start)
     return Sample(Hops.of(whole, options, start, drawn))
 
 

@@ -74,6 +74,11 @@ class Sample:
             resample: By default a hop's edges point at the nodes that the hop before it added, and
                 a layer takes every hop up to its own. With this they point at any earlier node,
                 and a layer takes its own hop alone.
+
+        Examples:
+            >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+            >>> khop.Sample.from_hops(graph, [0], [[[2], [0]]], e_id=[[1]]).n_id
+            tensor([0, 2])
         """
         whole = structure_of(graph, "Sample.from_hops").to(CPU)
         pairs = as_list(hops, "hops", "the edges of each hop")

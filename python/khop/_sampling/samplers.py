@@ -28,6 +28,13 @@ class Sampler(Protocol):
 
     It is called from several threads at once, or in worker processes. Take all randomness from
     `random_seed`, so that an epoch can be repeated and resumed.
+
+    Examples:
+        >>> def widening(graph, seeds, random_seed):
+        ...     return khop.sample(graph, seeds, [1, 10], random_seed=random_seed)
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> len(next(iter(khop.NodeLoader(graph, [0], sampler=widening, batch_size=1))).blocks)
+        2
     """
 
     def __call__(self, graph: Graph, seeds: ByType[torch.Tensor], random_seed: int, /) -> Sample:

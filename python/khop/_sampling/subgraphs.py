@@ -20,7 +20,7 @@ def subgraph(
     *,
     edges: ByRelation[ArrayLike] | None = None,
 ) -> Sample:
-    """Some nodes with all the edges among them, or some edges with their ends.
+    """Cuts out some nodes with all the edges among them, or some edges with their ends.
 
     Args:
         graph: The result is on its device.
@@ -30,6 +30,11 @@ def subgraph(
 
     Returns:
         A sample whose nodes are all seeds, and whose one block serves every layer of a model.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.subgraph(graph, [0, 3]).e_id
+        tensor([3])
     """
     whole = structure_of(graph, "khop.subgraph")
     if (nodes is None) == (edges is None):

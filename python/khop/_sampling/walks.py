@@ -49,6 +49,11 @@ def random_walks(
 
     Returns:
         int64 node ids of shape [len(starts), length + 1]. After a dead end a walk holds -1.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.random_walks(graph, [1, 2], 2).tolist()
+        [[1, 3, 0], [2, -1, -1]]
     """
     whole = structure_of(graph, "khop.random_walks")
     options = walk_options(whole, as_int(length, "length", most=MAX_NODES - 1), metapath, weighted)
@@ -85,6 +90,12 @@ def pinsage_neighbors(
     Returns:
         An `edge_index` from each neighbour to its node, in order of node and then most visited
         first, and the number of visits for each of those edges.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> edge_index, visits = khop.pinsage_neighbors(graph, [1], 1, rounds=1)
+        >>> edge_index.tolist(), visits.tolist()
+        ([[3], [1]], [10])
     """
     whole = structure_of(graph, "khop.pinsage_neighbors")
     options = round_trips(whole, metapath, as_int(rounds, "rounds", 1, 2**16), stop, weighted)

@@ -10,7 +10,20 @@ from khop.ops._checks import as_block, check_operand, flat
 
 
 def edge_softmax(graph_or_block: Graph | Block, scores: torch.Tensor) -> torch.Tensor:
-    """The softmax of `scores`, a row for each edge, over the edges that share a destination."""
+    """Turns scores into weights that sum to 1 over the edges that point at each node.
+
+    Args:
+        graph_or_block: The edges.
+        scores: [edges] or [edges, ...], such as one for each head.
+
+    Returns:
+        The softmax, in the shape of `scores`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.ops.edge_softmax(graph, torch.zeros(4))
+        tensor([0.5000, 0.5000, 1.0000, 1.0000])
+    """
     block = as_block(graph_or_block, "edge_softmax")
     check_operand("edge_softmax", "scores", scores, block, "edge")
     return _autograd.softmax(block.adjacency, flat(scores)).to(scores.dtype).view(scores.shape)
@@ -40,6 +53,12 @@ def attention(
 
     Returns:
         [destinations, heads, width].
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> x, scores = torch.randn(4, 2, 8), torch.randn(4, 2)
+        >>> khop.ops.attention(graph, x, scores, scores).shape
+        torch.Size([4, 2, 8])
     """
     block = as_block(graph_or_block, "attention")
     check_operand("attention", "x", x, block, "src")

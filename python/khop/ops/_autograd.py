@@ -241,7 +241,7 @@ def extremum(
     given = [x] if values is None else [x, values]
     if not any((t.requires_grad and torch.is_grad_enabled()) or has_tangent(t) for t in given):
         return best
-    if edges.num_edges == 0:
+    if edges.indices.shape[0] == 0:
         return best + x[:0].sum() + (0 if values is None else values.sum())
     # Each result comes from one edge, so torch can redo it at the size of the output.
     found, at = positions >= 0, positions.clamp(min=0)

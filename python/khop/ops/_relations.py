@@ -21,11 +21,22 @@ CROSS_REDUCERS = ("sum", "mean", "max", "min", "stack")
 def segment_matmul(
     x: torch.Tensor, sizes: Sequence[int] | torch.Tensor, weight: torch.Tensor
 ) -> torch.Tensor:
-    """Multiplies the first sizes[0] rows of `x` by weight[0], the next sizes[1] by weight[1], ...
+    """Multiplies each run of rows by a matrix of its own, such as one for each relation.
 
-    `x` is [rows, in] and `weight` is [segments, in, out].
+    Args:
+        x: [rows, in].
+        sizes: How many rows each run has. They add up to `rows`.
+        weight: [runs, in, out].
+
+    Returns:
+        [rows, out].
+
+    Examples:
+        >>> weight = torch.tensor([[[5.0]], [[7.0]]])
+        >>> khop.ops.segment_matmul(torch.ones(3, 1), [2, 1], weight)[:, 0]
+        tensor([5., 5., 7.])
     """
-    if isinstance(sizes, list | tuple):  # which torch.compile can follow
+    if isinstance(sizes, (list, tuple)):  # which torch.compile can follow
         counts = [as_int(size, "segment_matmul: an item of sizes") for size in sizes]
     else:
         counts = as_integers(sizes, "segment_matmul: sizes").tolist()
@@ -86,6 +97,15 @@ def typed_spmm(
         weight: By relation, for those that have one.
         op: As in `spmm`.
         cross: "sum", "mean", "max", "min", or "stack" along dimension 1 in order of relation.
+
+    Returns:
+        The destinations' rows, by node type.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> khop.ops.typed_spmm(graph, {"user": torch.tensor([[1.0], [2.0]])})["song"].tolist()
+        [[3.0], [2.0]]
     """
     block = as_typed_block(graph_or_block, "typed_spmm")
     as_choice(cross, "typed_spmm: cross", CROSS_REDUCERS)

@@ -21,7 +21,7 @@ def sddmm(
     left_at: str = "src",
     right_at: str = "dst",
 ) -> torch.Tensor:
-    """`left op right` for each edge, or a copy of `left` if there is no `right`.
+    """Computes a value for each edge from its ends: `left op right`, or a copy of `left` alone.
 
     Args:
         graph_or_block: The edges.
@@ -30,6 +30,15 @@ def sddmm(
         op: "add", "sub", "mul", "div", or "dot", which sums the product over the last dimension.
         left_at: "src", "dst" or "edge".
         right_at: "src", "dst" or "edge".
+
+    Returns:
+        A row for each edge.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> x = torch.tensor([0.0, 1.0, 2.0, 3.0])
+        >>> khop.ops.sddmm(graph, x, x, "sub")
+        tensor([ 1.,  2.,  2., -3.])
     """
     block = as_block(graph_or_block, "sddmm")
     as_choice(op, "sddmm: op", (*BINARY_OPS, "dot"))

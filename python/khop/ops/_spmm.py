@@ -21,7 +21,7 @@ def spmm(
     *,
     op: str = "mul",
 ) -> torch.Tensor:
-    """Reduces, for each destination, the messages x[source] `op` weight[edge].
+    """Joins the messages that reach each node. A message is `x[source] op weight[edge]`.
 
     Args:
         graph_or_block: The edges.
@@ -30,6 +30,14 @@ def spmm(
         weight: A row for each edge. Rows broadcast from the left: for x of shape [n, heads, width],
             weight may be [edges], [edges, heads] or [edges, heads, width].
         op: "mul", "div", "add" or "sub".
+
+    Returns:
+        A row for each destination.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.ops.spmm(graph, torch.tensor([0.0, 1.0, 2.0, 3.0]), "sum")
+        tensor([3., 3., 0., 0.])
     """
     block = as_block(graph_or_block, "spmm")
     as_choice(reduce, "spmm: reduce", REDUCERS)
@@ -48,7 +56,8 @@ def spmm(
     # The kernels take x as [n, heads, width] and weight as [edges, heads], so the dimensions in
     # which the weight varies go first.
     x, weight, shape = aligned("spmm", x, weight)
-    order = sorted(range(1, x.dim()), key=lambda dim: weight.shape[dim] == 1)
+    order = [dim for dim in range(1, x.dim()) if weight.shape[dim] != 1]
+    order += [dim for dim in range(1, x.dim()) if dim not in order]
     arranged = x.expand(-1, *shape).permute(0, *order)
     values = flat(weight) if math.prod(shape) else None
     out = _reduce(edges, flat(arranged), values, reduce, op).to(x.dtype)
@@ -77,8 +86,8 @@ def _reduce(
 def _reduce_edges(edges: Adjacency, values: torch.Tensor, reduce: str) -> torch.Tensor:
     if reduce in ("max", "min"):
         ids = edges.edge_ids
-        ids = torch.arange(edges.num_edges, device=values.device) if ids is None else ids
-        by_edge = Adjacency(edges.indptr, ids, None, edges.num_edges)
+        ids = torch.arange(edges.indices.shape[0], device=values.device) if ids is None else ids
+        by_edge = Adjacency(edges.indptr, ids, None, edges.indices.shape[0])
         return _autograd.extremum(by_edge, values, None, "mul", reduce == "max")
     sums = _autograd.sum_edges(edges, values)
     return sums * _autograd.inverse_degrees(edges, values.dtype) if reduce == "mean" else sums

@@ -7,7 +7,7 @@ import torch
 from khop._base.arguments import ArrayLike, as_tensor
 from khop._base.engine import CPU
 from khop._base.rows import with_contiguous_rows
-from khop._data.columns.features import Features, TieredTable
+from khop._data.columns.features import Features, table_for
 from khop._data.columns.table import Rows, Table
 from khop._data.columns.tensors import DenseTable, as_sparse_table
 
@@ -17,6 +17,16 @@ class Column(Protocol):
     """A column of your own: any object with these three members can be one of a dataset's.
 
     Loaders call `gather` from several threads at once. Worker processes each get a copy.
+
+    Examples:
+        >>> class Parity:
+        ...     shape, dtype = (4, 1), torch.float32
+        ...
+        ...     def gather(self, ids):
+        ...         return (ids[:, None] % 2).float()
+        >>> data = khop.Dataset(khop.Graph.from_edges([[3], [0]]), {"x": Parity()})
+        >>> next(iter(khop.NodeLoader(data, [0], [5], batch_size=1))).x.tolist()
+        [[0.0], [1.0]]
     """
 
     shape: tuple[int, ...]  # the number of nodes or edges, and then the shape of a row
@@ -51,7 +61,7 @@ def as_table(value: object, name: str) -> Table:
     if isinstance(value, Table):
         return value
     if isinstance(value, Features):
-        return TieredTable(value)
+        return table_for(value)
     if hasattr(value, "tocsr") or getattr(value, "layout", torch.strided) != torch.strided:
         return as_sparse_table(value, name)
     own = not isinstance(value, torch.Tensor) and isinstance(

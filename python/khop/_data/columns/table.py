@@ -11,6 +11,7 @@ from khop._base.devices import moved
 from khop._base.engine import CPU, C, context
 from khop._base.rows import FLOATS, from_engine_rows
 from khop._base.sharing import TensorMap
+from khop._data.columns.quantized import Stored
 
 
 class Table(ABC):
@@ -21,7 +22,10 @@ class Table(ABC):
     device = CPU
     given: object  # what `dataset.nodes` shows for it
     is_local = True  # false if only a loader's `fetch` can reach its rows
-    crosses_link = False  # whether a GPU reads some of its rows from host memory
+    looks_ahead = False  # whether `gather` also takes a foresight of the next batches
+    crosses_link = (
+        False  # whether its rows are slow enough to reach that they are best fetched ahead
+    )
 
     @abstractmethod
     def gather(self, ids: torch.Tensor) -> torch.Tensor:
@@ -34,6 +38,14 @@ class Table(ABC):
     def readable_on(self, device: torch.device) -> bool:
         """Whether the operators' kernels can read the rows where they lie."""
         return False
+
+    def summable_on(self, device: torch.device) -> bool:
+        """Whether a plain sum or mean can, at least."""
+        return self.readable_on(device)
+
+    def stored(self) -> Stored:
+        """All rows, as a file would hold them."""
+        return self.host_rows()
 
     def host_rows(self) -> torch.Tensor:
         """All rows as one tensor. On partitions, all ranks must ask together."""
@@ -128,7 +140,8 @@ def gathered(x: torch.Tensor | Rows) -> torch.Tensor:
     return x.table.gather(x.ids) if isinstance(x, Rows) else x
 
 
-def readable(x: torch.Tensor | Rows) -> torch.Tensor | Rows:
-    """Gathers `x`, unless the kernels can read it where it is."""
-    eager = not torch.compiler.is_compiling()
-    return x if isinstance(x, Rows) and eager and x.table.readable_on(x.device) else gathered(x)
+def readable(x: torch.Tensor | Rows, sums: bool = False) -> torch.Tensor | Rows:
+    """Gathers `x`, unless the kernels can read it where it is, or with `sums` add it up there."""
+    if not isinstance(x, Rows) or torch.compiler.is_compiling():
+        return gathered(x)
+    return x if (x.table.summable_on if sums else x.table.readable_on)(x.device) else gathered(x)

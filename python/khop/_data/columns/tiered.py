@@ -3,6 +3,7 @@
 import math
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from khop._base import devices
 from khop._base.engine import CPU, POOLED_BYTES, C, context
 from khop._base.rows import engine_rows
 from khop._base.sharing import portable
+from khop._data.columns.quantized import Quantized, Stored
 from khop._data.columns.shards import Clique
 
 
@@ -27,6 +29,7 @@ class Tiers:
     sharded: bool = False
     cliques: list[list[int]] | None = None
     host: str = "auto"
+    scales: torch.Tensor | None = None  # if `rows` holds codes
 
     def __post_init__(self) -> None:
         self.hits = torch.zeros(0, dtype=torch.int64, device="cpu")
@@ -34,13 +37,25 @@ class Tiers:
         self._built: C.Table | None = None
         self._lock = threading.Lock()
 
-    def __getstate__(self) -> object:
+    def __getstate__(self) -> dict[str, object]:
         local = ("_built", "tier_names", "hits", "_lock")
         return portable({name: value for name, value in vars(self).items() if name not in local})
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
         self.__post_init__()
+
+    def stored(self) -> Stored:
+        return self.rows if self.scales is None else Quantized(self.rows, self.scales)
+
+    def hit_counts(self, reset: bool) -> dict[str, int]:
+        counts: dict[str, int] = Counter()
+        for name, count in zip(self.tier_names, self.hits.tolist(), strict=True):
+            counts[name] += count
+        if reset:
+            with torch.inference_mode():  # the counts may have been made in it
+                self.hits.zero_()
+        return counts
 
     def prefer(self, scores: Callable[[], torch.Tensor]) -> None:
         if 0 < self.cache < self.rows.nbytes and self.scores is None and self._built is None:
@@ -71,6 +86,8 @@ class Tiers:
             if self.sharded and self.device != CPU:
                 clique = Clique.around(self.device, self.cliques)
             names = [*clique.fill(table, rows, scores.double().contiguous(), capacity), "host"]
+        if self.scales is not None:
+            table.scales = self.scales.to(self.device).view(-1)
         self.tier_names = names
         table.hits = self.hits = torch.zeros(len(names), dtype=torch.int64, device=self.device)
         if self.device != CPU:  # other streams will read it

@@ -1,6 +1,6 @@
 """A dataset of which this rank holds some partitions."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn, cast
 
@@ -9,22 +9,28 @@ import torch
 from khop._base import group
 from khop._base.engine import C, context
 from khop._base.records import explaining
-from khop._data.columns.remote import RemoteTable
-from khop._data.columns.table import EngineTable, Table
+from khop._data.columns.quantized import widened
+from khop._data.columns.remote import Home, RemoteTable
+from khop._data.columns.table import Table
+from khop._data.columns.tensors import table_of
 from khop._data.contents import Contents, Tables
 from khop._data.dataset import Dataset
+from khop._data.manifest import NEVER
 from khop._data.partitions import store
+from khop._data.partitions.connection import Connection
 from khop._data.partitions.part import checked_part
 from khop._data.storage import MANIFEST
 from khop._graph import Structure, graph_of
 
 
 class PartialStructure(Structure):
-    """It knows the whole graph's sizes, but has the edges of one partition."""
+    """It knows the whole graph's sizes, but has the edges of one partition, or none."""
 
-    def __init__(self, part: Structure, edge_counts: list[int], prints: list[list[str]]) -> None:
+    def __init__(
+        self, home: Home, part: Structure, edge_counts: list[int], prints: list[list[str]]
+    ) -> None:
         super().__init__(part.schema, part.native, part.node_arrays, part.edge_arrays)
-        self._edge_counts, self._fingerprints = edge_counts, prints
+        self.home, self._edge_counts, self.prints = home, edge_counts, prints
 
     def require_whole(self, use: str) -> NoReturn:
         raise ValueError(f"{use} needs the whole graph; on partitions, use the loaders and infer")
@@ -42,7 +48,36 @@ class PartialStructure(Structure):
         return positions
 
     def fingerprint(self, relation: int, reverse: bool) -> int:
-        return int(self._fingerprints[relation][reverse])
+        return int(self.prints[relation][reverse])
+
+    def times(self) -> list[torch.Tensor]:
+        """A collective."""
+        if not isinstance(self.home, PartitionedDataset):
+            self.require_whole("the span of the times")
+        own = [times for part in self.home.parts.values() for times in part.structure.times()]
+        ends = [
+            torch.stack(times[times != NEVER].aminmax()) for times in own if (times != NEVER).any()
+        ]
+        found = torch.cat([torch.empty(0, dtype=torch.int64, device="cpu"), *ends])
+        return [self.home.shared_connection.channel.from_all(found, "the other ranks' times")]
+
+
+def home_of(data: Contents) -> Home | None:
+    """Where the edges or rows are that this rank lacks, if it lacks any."""
+    if isinstance(data.structure, PartialStructure):
+        return data.structure.home
+    return next((table.home for _, table in data.tables() if isinstance(table, RemoteTable)), None)
+
+
+def edge_times(data: Contents, relation: int) -> Table:
+    """As a column, by edge id."""
+    graph = data.structure
+    if not (isinstance(graph, PartialStructure) and isinstance(graph.home, PartitionedDataset)):
+        graph.require_whole("a run with times")
+        return table_of(cast(torch.Tensor, graph.edges(relation).time))
+    held = {part: edge_times(own, relation) for part, own in graph.home.parts.items()}
+    like = next(iter(held.values()))
+    return RemoteTable(graph.home, "time", None, graph.edge_counts[relation], like, held)
 
 
 def ranks_of(part: int, parts: int, ranks: int) -> range:
@@ -64,84 +99,46 @@ class PartitionedDataset(Dataset):
         }
         first = next(iter(self.parts.values()))
         counts, self.native = index.num_edges, []
-        for part, held in self.parts.items():
+        for part, contents in self.parts.items():
             with explaining(path / f"part{part}", MANIFEST):
-                self.native.append(checked_part(held, part, len(self.servers), counts, first))
-        whole = PartialStructure(first.structure, counts, index.fingerprints)
+                self.native.append(checked_part(contents, part, len(self.servers), counts, first))
+        whole = PartialStructure(self, first.structure, counts, index.fingerprints)
         self.owners = [arrays["owners"] for arrays in whole.node_arrays]
-        nodes: Tables = [
-            {
-                name: RemoteTable(name, held, count, partial(self._node_rows, t, name))
-                for name, held in tables.items()
+        groups: tuple[Tables, Tables] = [{} for _ in first.nodes], [{} for _ in first.edges]
+        for (of_edges, owner, name), like in first.tables():
+            held = {
+                n: (own.edges if of_edges else own.nodes)[owner][name]
+                for n, own in self.parts.items()
             }
-            for t, (tables, count) in enumerate(zip(first.nodes, whole.node_counts, strict=True))
-        ]
-        edges: Tables = [
-            {name: RemoteTable(name, held, count) for name, held in tables.items()}
-            for tables, count in zip(first.edges, counts, strict=True)
-        ]
-        self._fill(Contents(graph_of(whole), nodes, edges, first.ids, first.metadata))
+            count = (counts if of_edges else whole.node_counts)[owner]
+            groups[of_edges][owner][name] = RemoteTable(
+                self, name, None if of_edges else owner, count, like, held
+            )
+        self._fill(Contents(graph_of(whole), *groups, first.ids, first.metadata))
 
     def __reduce__(self) -> tuple[object, ...]:
         return PartitionedDataset, (self._path.resolve(),)
 
-    def connect(self) -> "Connection":
-        """All ranks call this together."""
+    def _catch_up(self) -> None:
         if self._opened_as != (group.rank(), group.world_size()):  # opened before they joined
             PartitionedDataset.__init__(self, self._path)
-        return Connection(self)
+
+    def connect(self) -> Connection:
+        """All ranks call this together."""
+        self._catch_up()
+        return Connection(self.parts, self.native, self.servers)
 
     @cached_property
-    def shared_connection(self) -> "Connection":
+    def shared_connection(self) -> Connection:
         return self.connect()
 
-    def _node_rows(self, node_type: int, name: str, ids: torch.Tensor) -> torch.Tensor:
-        return self.shared_connection.node_rows(node_type, [name], ids)[0]
+    def node_rows(self, table: RemoteTable, ids: torch.Tensor) -> torch.Tensor:
+        link, t = self.shared_connection, cast(int, table.node_type)
+        return widened(link.node_rows(t, [cast(RemoteTable, self._nodes[t][table.name])], ids)[0])
 
-
-class Connection:
-    """One thread's way to the other ranks' partitions. Every method is a collective."""
-
-    def __init__(self, data: PartitionedDataset) -> None:
-        self.parts, self.owners = data.parts, data.owners
-        self.channel = group.Channel()
-        servers = [ranks[self.channel.rank % len(ranks)] for ranks in data.servers]
-        for part in self.parts:
-            servers[part] = self.channel.rank
-        self.graph = C.PartitionedGraph(self.network(servers), self.owners, data.native)
-
-    def network(self, servers: list[int]) -> C.Network:
-        return C.Network(self.channel.rank, self.channel.ranks, servers, self.channel.exchange)
-
-    def node_rows(self, node_type: int, names: list[str], ids: torch.Tensor) -> list[torch.Tensor]:
-        held = {}
-        for part, contents in self.parts.items():
-            rows = contents.structure.node_arrays[node_type]["rows"]
-            held[part] = rows, [contents.nodes[node_type][name] for name in names]
-        return gather_nodes(self.graph.network, self.owners[node_type], held, ids)
-
-    def edge_rows(self, relation: int, names: list[str], drawn: C.Sample) -> list[torch.Tensor]:
-        held = [[contents.edges[relation][n] for n in names] for contents in self.parts.values()]
-        found = self.graph.gather_edges(relation, [*map(_natives, held)], drawn)
-        return _as_tensors(found, held[0])
-
-
-def gather_nodes(
-    network: C.Network,
-    owners: torch.Tensor,
-    held: dict[int, tuple[torch.Tensor, list[Table]]],
-    ids: torch.Tensor,
-) -> list[torch.Tensor]:
-    """`held` has, for each site of this rank, each node's row and the columns."""
-    sites = [C.SiteRows(site, rows, _natives(columns)) for site, (rows, columns) in held.items()]
-    _, like = next(iter(held.values()))
-    return _as_tensors(C.gather_nodes(network, owners, sites, ids), like)
-
-
-# What a part holds is always a tensor.
-def _natives(tables: list[Table]) -> list[C.Column]:
-    return [cast(EngineTable, table).native() for table in tables]
-
-
-def _as_tensors(found: list[C.Column], like: list[Table]) -> list[torch.Tensor]:
-    return [cast(EngineTable, t).from_native(rows) for rows, t in zip(found, like, strict=True)]
+    def keepers(self, node_type: int, nodes: torch.Tensor) -> torch.Tensor:
+        """The one rank that counts each node as its own. Ranks that share a part take turns."""
+        self._catch_up()
+        firsts, sizes = torch.tensor([(r.start, len(r)) for r in self.servers], device="cpu").T
+        owners = self.owners[node_type][nodes].long()
+        return torch.add(firsts[owners], nodes % sizes[owners])

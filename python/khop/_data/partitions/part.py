@@ -1,33 +1,31 @@
 """What one part holds: cutting it from a dataset, and checking one that was read."""
 
+import os
+from pathlib import Path
+
 import torch
 
 from khop._base.engine import C, context
-from khop._data.columns.table import Table
-from khop._data.columns.tensors import table_of
 from khop._data.contents import Contents, checked_tables
+from khop._data.storage import Chosen
 from khop._graph import Structure, graph_of
 
 
 def part_contents(
-    data: Contents, part: int, owners: list[torch.Tensor], cached: list[torch.Tensor]
-) -> Contents:
-    graph, node_arrays, edge_arrays, nodes, edges = data.structure, [], [], [], []
+    data: Contents, part: int, owners: list[torch.Tensor], cached: list[torch.Tensor], scratch: Path
+) -> tuple[Contents, Chosen]:
+    """Its structure, whose edges lie in nameless files in `scratch`; and its share of the rows."""
+    graph, node_arrays, edge_arrays, nodes = data.structure, [], [], []
     for t, arrays in enumerate(graph.node_arrays):
         held, rows = C.held_rows(owners[t], part, cached[t])
         node_arrays.append({**arrays, "owners": owners[t], "rows": rows})
-        nodes.append(_rows_of(data.nodes[t], held))
+        nodes.append(held)
     for r, arrays in enumerate(graph.edge_arrays):
         owner = owners[graph.schema.endpoints[r][1]]
-        own = C.owned_lists(context(), graph.native, r, owner, part, arrays.get("weights"))
+        own = arrays | C.owned_lists(context(), graph.native, r, owner, part, os.fsencode(scratch))
         edge_arrays.append({name: own[name] for name in (*arrays, "global_ids")})
-        edges.append(_rows_of(data.edges[r], own["global_ids"]))
     cut = Structure.adopt(graph.schema, graph.node_counts, node_arrays, edge_arrays)
-    return Contents(graph_of(cut), nodes, edges, data.ids, data.metadata)
-
-
-def _rows_of(tables: dict[str, Table], ids: torch.Tensor) -> dict[str, Table]:
-    return {n: table_of(table_of(t.host_rows().detach()).gather(ids)) for n, t in tables.items()}
+    return data._replace(graph=graph_of(cut)), Chosen(nodes, [a["global_ids"] for a in edge_arrays])
 
 
 def checked_part(

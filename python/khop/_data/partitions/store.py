@@ -16,7 +16,7 @@ from khop._data.contents import Contents
 from khop._data.partitions.part import part_contents
 
 _OWN_NAMES = r"partitions\.json|part\d+"
-PARTITIONS = Format("khop-partitions", 2, "partitions.json", "partition folder", _OWN_NAMES)
+PARTITIONS = Format("khop-partitions", 3, "partitions.json", "partition folder", _OWN_NAMES)
 PART = replace(storage.DATASET, name="khop-partition", version=PARTITIONS.version)
 MAX_PARTS = 2**16
 
@@ -40,7 +40,7 @@ def write_partitions(
 ) -> None:
     """`owners` has each node's part, by type. `cached(part)` gives the remote nodes that it keeps.
 
-    One part is in memory at a time.
+    What stays in memory follows the nodes, and not the edges or the rows.
     """
     owners = [owner.to(torch.int32).contiguous() for owner in owners]
     graph = data.structure
@@ -52,7 +52,9 @@ def write_partitions(
     with replacing_folder(path, PARTITIONS) as folder:
         for part in range(parts):
             (own := folder / f"part{part}").mkdir()
-            manifest = storage.write_arrays(own, part_contents(data, part, owners, cached(part)))
+            manifest = storage.write_arrays(
+                own, *part_contents(data, part, owners, cached(part), own)
+            )
             PART.write(own, manifest, {**to_builtins(index), "part": part})
         PARTITIONS.write(folder, index, {"report": report})
 
