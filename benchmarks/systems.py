@@ -10,7 +10,8 @@ from typing import NamedTuple
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "khop-bench")
 # Each is tied to one torch release, so each has an environment.
 PEERS = {
-    "pyg": "pytorch_geometric=2.7.0 pyg-lib=0.4.0=cpu* pytorch=2.7.1=cpu_mkl* scipy",
+    "pyg": "pytorch_geometric=2.7.0 pyg-lib=0.4.0=cpu* pytorch=2.7.1=cpu_mkl* scipy "
+    "fastapi uvicorn httptools",
     "dgl": "dgl=2.3.0=py311* pytorch=2.3.1=cpu_mkl* numpy<2 torchdata<0.8",
 }
 # These spare the tensors that torch allocates their page faults, which halves a peer's step.

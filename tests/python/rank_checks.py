@@ -1,5 +1,6 @@
 """What each rank checks. test_distributed.py starts the ranks: rank_checks.py CHECK FOLDER."""
 
+import functools
 import itertools
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.sparse
 import torch
@@ -41,7 +43,7 @@ def everything(batch):
     def plain(value):
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
-        return None if value is None else value.to_dense().tolist()
+        return None if value is None else value.cpu().to_dense().tolist()
 
     blocks = [
         b for layer in batch.blocks for b in (layer.values() if hasattr(layer, "keys") else [layer])
@@ -58,15 +60,17 @@ def everything(batch):
     )
 
 
-def same_bits(folder):
+def same_bits(folder, device="cpu"):
     """Random options on 1 to 4 partitions; the last type has no columns."""
-    for seed in range(40 if dist.get_world_size() == 1 else 12):
+    for seed in range(40 if dist.get_world_size() == 1 and device == "cpu" else 12):
         case = random_case(seed + 100 * dist.get_world_size())
         torch.manual_seed(seed)
         nodes = {
             t: {"x": torch.randn(n, 3), "s": scipy.sparse.random(n, 9, 0.2, random_state=0)}
             for t, n in list(case.counts.items())[:2]
         }
+        for own, n in zip(nodes.values(), case.counts.values(), strict=False):
+            own["codes"] = khop.Features(torch.randn(n, 5), "cpu", quantize="int8")
         columns = {key: {"w": torch.randn(len(pairs))} for key, pairs in case.edges.items()}
         whole = khop.Dataset(case.graph(), case.given(nodes), case.given(columns))
         parts = partitioned(whole, 1 + seed % 4, folder / f"{seed}", seed)
@@ -77,7 +81,7 @@ def same_bits(folder):
             "distributed": True,
         }
         options |= case.arguments()
-        makers = [lambda data, options=options: khop.NodeLoader(data, **options)]
+        makers = [functools.partial(khop.NodeLoader, **options)]
         pairs = {
             key: list(zip(*found[:5], strict=True)) for key, found in case.edges.items() if found
         }
@@ -86,9 +90,10 @@ def same_bits(folder):
             del links["seeds"]
             if case.seed_time:
                 links["seed_time"] = case.given({key: [6] * 5 for key in pairs})
-            makers.append(lambda data, links=links: khop.LinkLoader(data, **links))
+            makers.append(functools.partial(khop.LinkLoader, **links))
         for make in makers:
-            assert [*map(everything, make(parts))] == [*map(everything, make(whole))], seed
+            found = make(parts, device=device)
+            assert [*map(everything, found)] == [*map(everything, make(whole))], seed
 
 
 def even_steps(folder):
@@ -123,6 +128,62 @@ def even_steps(folder):
     }
     shared = khop.NodeLoader(graph, range(4097), sampler=own, distributed=True, **options)
     assert [*map(fields, shared)] == [*map(fields, batches)]
+
+
+def local_seeds(folder):
+    """Most seeds are one part's, so the others must wait for it."""
+    graph, options = random_graph(), {"batch_size": 8, "shuffle": True, "distributed": True}
+    data = partitioned(khop.Dataset(graph, {"x": torch.arange(300)}), 2, folder / "local")
+    own, seen = khop.distributed.own_nodes(data), torch.zeros(300)
+    seen[own] = 1
+    dist.all_reduce(seen)
+    assert seen.tolist() == [1] * 300
+    owners = data.owners[0]
+    seeds = torch.cat([(owners == 0).nonzero()[:, 0], (owners == 1).nonzero()[:2, 0]])
+    for given, expected in ((seeds, seeds), (own[:20], None)):
+        loader = khop.NodeLoader(data, given, [3], local_seeds=True, random_seed=0, **options)
+        for _ in range(2):
+            batches, seen = list(loader), torch.zeros(300)
+            steps = torch.tensor([len(batches), -len(loader)])
+            dist.all_reduce(steps, dist.ReduceOp.MAX)
+            assert steps.sum() == 0
+            for batch in batches:
+                assert torch.equal(batch.x, batch.n_id)
+                ids = batch.n_id[: batch.batch_size][batch.seed_mask]
+                assert torch.equal(ids, given[batch.input_id[batch.seed_mask]])
+                seen[ids] += 1
+            assert torch.equal(seen.nonzero()[:, 0], given[torch.isin(given, own)].sort().values)
+            dist.all_reduce(seen)
+            assert seen.max() == 1
+            assert expected is None or seen.sum() == len(expected)
+    with pytest.raises(ValueError, match="local_seeds=True` needs partitions"):
+        khop.NodeLoader(graph, seeds, [3], local_seeds=True, **options)
+
+
+def sharded_embedding(folder):
+    """It goes on from what one rank has saved, and learns as one table would on all ids."""
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    table = khop.nn.ShardedEmbedding(11, 3, lr=0.1)
+    table.load(Path(__file__).parent / "format3/embedding")
+    stored = torch.from_numpy(np.load(Path(__file__).parent / "format3/embedding/rows.npy"))
+    whole = torch.nn.Embedding.from_pretrained(stored[:, 0].clone(), freeze=False, sparse=True)
+    optimizer = khop.nn.Adam(whole.parameters(), lr=0.1)
+    state = {"exp_avg": stored[:, 1].clone(), "exp_avg_sq": stored[:, 2].clone()}
+    optimizer.state[whole.weight] = state | {"step": torch.tensor(1.0)}
+    torch.manual_seed(0)
+    for step in range(4):
+        ids = [torch.randint(11, (3 * ((other + step) % 3),)) for other in range(ranks)]
+        (table(ids[rank]) - 1).square().sum().backward()
+        table.step()
+        optimizer.zero_grad()
+        ((whole(torch.cat(ids)) - 1).square().sum() / ranks).backward()
+        optimizer.step()
+        table.save(folder / "embedding")
+        table = khop.nn.ShardedEmbedding(11, 3, lr=0.1, random_seed=step)
+        table.load(folder / "embedding")
+    torch.testing.assert_close(table(torch.arange(11)), whole.weight)
+    with pytest.raises((ValueError, OSError), match="embedding"):
+        khop.nn.ShardedEmbedding(12, 3).load(folder / "embedding")
 
 
 def inference(folder):
@@ -164,14 +225,31 @@ def lost_peer(folder, how):
     if dist.get_rank() == 1:
         os.kill(os.getpid(), how)
     with pytest.raises(
-        ConnectionError, match="rank 0 was waiting for .*(batch|hop|degrees|column)"
+        ConnectionError, match="rank 0 was waiting for .*(batch|hop|degrees|column).* rank 1 died"
     ):
         list(batches)
 
 
 def healthy(folder):
-    for check in (same_bits, even_steps, inference, breaks_and_refusals):
+    for check in (
+        same_bits,
+        even_steps,
+        local_seeds,
+        sharded_embedding,
+        inference,
+        breaks_and_refusals,
+    ):
         check(folder)
+    dist.barrier()
+
+
+def on_a_gpu(folder):
+    same_bits(folder, "cuda:0")
+    rows = [khop.nn.ShardedEmbedding(11, 3, device=device) for device in ("cpu", "cuda:0")]
+    for table in rows:
+        table(torch.tensor([dist.get_rank(), 7, 7], device="cuda:0")).sum().backward()
+        table.step()
+    torch.testing.assert_close(*(table(torch.arange(11)) for table in rows))
     dist.barrier()
 
 

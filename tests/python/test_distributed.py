@@ -2,7 +2,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import textwrap
@@ -14,58 +13,29 @@ import safetensors.torch
 import torch
 
 import khop
+from conftest import GPU
 from khop._data.partitions import store
+from ranks import HERE, LOOPBACK, run_ranks, torchrun
 from support import fields, random_graph
 
-HERE = Path(__file__).resolve().parent
 EXAMPLES = HERE.parents[1] / "examples"
-LOOPBACK = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-
-
-@pytest.fixture
-def port():
-    """Bound but not listening: a rank can take it, and no test that runs alongside is given it."""
-    with socket.socket() as reserved:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        yield str(reserved.getsockname()[1])
-
-
-def torchrun(port, *arguments):
-    where = ["--master-addr", "127.0.0.1", "--master-port", port, "--nproc-per-node", "2"]
-    return [sys.executable, "-m", "torch.distributed.run", *where, *map(str, arguments)]
-
-
-def run_ranks(count, check, folder, port, awaited):
-    env = {
-        **LOOPBACK,
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": port,
-        "WORLD_SIZE": str(count),
-    }
-    command = [sys.executable, HERE / "rank_checks.py", check, folder]
-    ranks = [
-        subprocess.Popen(command, env=LOOPBACK if count == 1 else {**env, "RANK": str(rank)})
-        for rank in range(count)
-    ]
-    try:
-        assert [rank.wait(400) for rank in ranks[:awaited]] == [0] * awaited
-    finally:
-        for rank in ranks:
-            rank.kill()
-            rank.wait()
 
 
 @pytest.mark.parametrize("ranks", [1, 3, 4])
 @pytest.mark.slow
 def test_partitions_give_the_bits_of_the_whole_dataset(ranks, tmp_path, port):
-    run_ranks(ranks, "healthy", tmp_path, port, awaited=ranks)
+    run_ranks(ranks, "rank_checks.py", "healthy", tmp_path, port)
+
+
+@pytest.mark.parametrize("ranks", [pytest.param(count, marks=GPU) for count in (1, 2)])
+def test_a_gpu_samples_partitions_to_the_same_bits(ranks, tmp_path, port):
+    run_ranks(ranks, "rank_checks.py", "on_a_gpu", tmp_path, port)
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen"])
 @pytest.mark.slow
 def test_a_lost_peer_gives_an_error_that_says_what_was_awaited(fault, tmp_path, port):
-    run_ranks(2, fault, tmp_path, port, awaited=1)
+    run_ranks(2, "rank_checks.py", fault, tmp_path, port, awaited=1)
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "spawn"])
@@ -151,8 +121,7 @@ def test_a_rank_killed_mid_epoch_restarts_and_ends_with_the_same_weights(
             *flags,
         )
         with subprocess.Popen(command, env=LOOPBACK, stdout=subprocess.PIPE, text=True) as launcher:
-            first = [launcher.stdout.readline() for _ in range(2)]
-            assert first[1].startswith("epoch 1/4")
+            assert any(line.startswith("epoch 1/4") for line in launcher.stdout)
             if name == "disturbed":
                 os.kill(children_of(launcher)[-1], signal.SIGKILL)
             printed[name] = launcher.stdout.read()

@@ -3,7 +3,9 @@ import multiprocessing
 import os
 import re
 import signal
+import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -174,8 +176,35 @@ def test_workers_end_with_the_trainer(ending):
 
 
 @pytest.mark.slow
-def test_spawned_workers_make_the_same_batches(monkeypatch):
-    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context("spawn").Process)
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_spawned_workers_make_the_same_batches(monkeypatch, method):
+    monkeypatch.setattr(multiprocessing, "Process", multiprocessing.get_context(method).Process)
     data = plain_data()
     got, expected = (list(loader(data, fetch=["x"], num_workers=n)) for n in (1, 0))
     assert_same(got, expected, ["n_id", "x", "y"])
+
+
+def test_a_default_timeout_of_sockets_leaves_workers_alone():
+    data = plain_data()
+    socket.setdefaulttimeout(30)
+    try:
+        got = list(loader(data, fetch=["x"], num_workers=1))
+    finally:
+        socket.setdefaulttimeout(None)
+    assert_same(got, list(loader(data, fetch=["x"])), ["n_id", "x", "y"])
+
+
+def test_threads_start_their_workers_one_at_a_time(monkeypatch):
+    start, starting, counts = multiprocessing.Process.start, [], []
+
+    def slow_start(process):
+        starting.append(process)
+        time.sleep(0.1)
+        counts.append(len(starting))
+        start(process)
+        starting.remove(process)
+
+    monkeypatch.setattr(multiprocessing.Process, "start", slow_start)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(list, [loader(num_workers=1) for _ in range(3)]))
+    assert counts == [1, 1, 1]

@@ -10,12 +10,13 @@ from rich.progress import Progress
 from khop._base.arguments import ArrayLike, as_bytes, as_flag, as_path
 from khop._base.engine import C
 from khop._base.sharing import TensorMap
-from khop._data import Dataset, PartitionedDataset, as_dataset
+from khop._data import Dataset, PartialStructure, ServedDataset, as_dataset
 from khop._graph import ByType, Graph, structure_of
 from khop._inference.partitioned import PartitionedRun
+from khop._inference.remote import ServedRun
 from khop._inference.run import Limits, Run
 from khop._sampling import node_seeds
-from khop.nn._stack import Stack, stages_of
+from khop.nn._stack import Stack, inference_data, stages_of
 
 _SUMMARY_BUDGET = 2**31
 
@@ -31,7 +32,9 @@ def infer(
     spill: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> ByType[torch.Tensor]:
-    """The model's output with every neighbour counted, on the CPU; a dict by type if typed.
+    """Runs a trained model on every node, using all neighbours instead of a sample.
+
+    It works one layer at a time, so memory stays within `memory` however deep the model is.
 
     On partitions all ranks call this together. They share the work on all nodes, and each gets
     the rows that it asked for.
@@ -45,6 +48,15 @@ def infer(
         memory: A budget for the process's own memory. Tables beyond it go to memory-mapped files.
         spill: The folder for those files, which have no names and vanish with their tensors.
         progress: Show a progress bar. By default, on a terminal.
+
+    Returns:
+        A CPU tensor of shape [nodes, out_channels]; for a typed graph, one for each node type.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> data = khop.Dataset(graph, {"x": torch.randn(4, 8)})
+        >>> khop.infer(khop.nn.GraphSAGE(8, 16, 2), data).shape
+        torch.Size([4, 2])
     """
     embeddings = as_flag(embeddings, "embeddings")
     limits = Limits(as_bytes(memory, "memory"), None if spill is None else as_path(spill, "spill"))
@@ -79,8 +91,8 @@ def _infer(
             f"infer cannot find the layers of {type(model).__name__}; "
             "build the model as a khop.nn.Sequential"
         )
-    data = as_dataset(data)
-    depth = stages_of(model).depth - embeddings
+    data = inference_data(model, as_dataset(data))
+    depth = max(stages_of(model).depth - embeddings, 0)
     asked = (
         None if nodes is None else node_seeds(structure_of(data.graph), nodes, None, "nodes").ids
     )
@@ -90,7 +102,9 @@ def _infer(
     C.release_pool()  # what training left idle must not count against the budget
     try:
         with torch.no_grad(), Progress(console=console, transient=True, disable=not shown) as bar:
-            kind = PartitionedRun if isinstance(data, PartitionedDataset) else Run
+            graph, kind = structure_of(data.graph), Run
+            if isinstance(graph, PartialStructure):
+                kind = ServedRun if isinstance(graph.home, ServedDataset) else PartitionedRun
             run = kind(model.eval(), data, time, limits, bar)
             tables = run.all_layers(depth, asked, summary)
     finally:

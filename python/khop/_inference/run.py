@@ -23,7 +23,7 @@ from khop._base.arguments import as_int
 from khop._base.engine import CPU, C
 from khop._base.records import naming
 from khop._base.sharing import TensorMap
-from khop._data import Dataset, Features, Rows, Table, as_table, contents_of, gathered, table_of
+from khop._data import Dataset, RemoteTable, Rows, Table, contents_of, gathered, table_of, tiered
 from khop._graph import Bipartite, Block, bipartite_of, structure_of
 from khop._sampling import NO_IDS, Sample, hops_of, sample
 from khop.nn._stack import Activations, Stack, stages_of
@@ -79,11 +79,10 @@ class Run:
         if self.device == CPU or (rows := table.movable_rows()) is None:
             return table
         cache = rows.nbytes if reads_all and self.fits_on_gpu(rows.nbytes) else 0
-        return as_table(Features(rows, self.device, cache, dtype=table.dtype, host="staged"), "x")
+        return tiered(table, self.device, cache, host="staged")
 
-    def edge_arrays(self) -> list[list[dict[str, torch.Tensor]]]:
-        """Those of each graph that holds some of the lists."""
-        return [structure_of(self.graph).edge_arrays]
+    def in_degrees(self, t: int, ids: torch.Tensor) -> torch.Tensor:
+        return structure_of(self.graph).in_degrees(t, ids)
 
     def goes_on(self, wanted: bool) -> bool:
         return wanted
@@ -133,6 +132,8 @@ class Run:
     def input_rows(
         self, t: int, table: Table, stored: Ids | None, ids: torch.Tensor
     ) -> torch.Tensor | Rows:
+        if isinstance(table, RemoteTable):
+            return table.fetched(ids.cpu()).to(self.device)
         return Rows(table, ids if stored is None else torch.searchsorted(stored[t], ids))
 
     def one_hop(self, seeds: Ids, fanouts: list[int]) -> Sample:
@@ -161,11 +162,7 @@ class Run:
         """A node type, a first row and seeds, of a size that a quarter of the budget holds."""
         for t, count in enumerate(self.counts):
             ids = torch.arange(count, device="cpu") if nodes is None else nodes[t]
-            sizes = torch.ones_like(ids)
-            for groups in self.edge_arrays() if with_edges else ():
-                for arrays, ends in zip(groups, self.schema.endpoints, strict=True):
-                    if ends[1] == t:
-                        sizes += arrays["indptr"][ids + 1] - arrays["indptr"][ids]
+            sizes = 1 + self.in_degrees(t, ids) if with_edges else torch.ones_like(ids)
             totals, first = sizes.cumsum_(0), 0
             while True:
                 limit = (int(totals[first - 1]) if first else 0) + self.budget // 4 // cost()

@@ -15,7 +15,7 @@ from khop._base import checksums, group
 from khop._base.arguments import as_flag, as_function, as_int, as_random_seed, check_mapping, shown
 from khop._data import contents_of
 from khop._graph import Structure, structure_of
-from khop._loader.recipe import Recipe, Schedule
+from khop._loader.recipe import Recipe, Schedule, Share
 from khop._loader.sources.choice import source_for
 from khop._loader.sources.source import BatchSource
 from khop._loader.timings import Timings
@@ -76,10 +76,12 @@ class Loader:
         drop_last: bool,
         random_seed: int | None,
         distributed: bool,
+        share: Share | None = None,
     ) -> None:
         shuffle, drop_last = as_flag(shuffle, "shuffle"), as_flag(drop_last, "drop_last")
         self._order = recipe.batch_size, shuffle, drop_last
         self._cursor = Cursor(as_random_seed(random_seed))
+        self._share = share
         self._begun = False  # whether a pass has taken the cursor
         self._distributed = as_flag(distributed, "distributed")
         self._source = source_for(recipe)
@@ -108,7 +110,7 @@ class Loader:
 
     def _schedule(self, cursor: Cursor) -> Schedule:
         ranks = self._rank_and_size()  # first, since it may change the random seed
-        return Schedule(*self._order, cursor.random_seed, cursor.epoch, *ranks)
+        return Schedule(*self._order, cursor.random_seed, cursor.epoch, *ranks, self._share)
 
     def __len__(self) -> int:
         return self._schedule(self._cursor).native().steps(self._source.recipe.plan.size)
@@ -147,7 +149,7 @@ class Loader:
         graph, options = structure_of(recipe.data.graph), recipe.sampler.options
         pairs = [graph.fingerprint(r, reverse=False) for r in range(len(graph.edge_arrays))]
         parts = {
-            "seeds": recipe.plan.identity(),
+            "seeds": recipe.plan.identity() + ["local"] * (self._share is not None),
             "sampling": options and [options.fanouts, sorted(options.flags), options.window],
             "graph": [graph.node_counts, pairs],
         }

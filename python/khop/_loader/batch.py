@@ -96,6 +96,13 @@ class Batch(Sample):
         nodes: The node columns, with a row for each of `n_id`.
         edges: The edge columns, with a row for each of `e_id`.
         input_id: Where the batch's seeds stand among those that the loader was given.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> data = khop.Dataset(graph, {"x": torch.randn(4, 8)})
+        >>> batch = next(iter(khop.NodeLoader(data, [0], [-1], batch_size=1)))
+        >>> batch.n_id, batch.x.shape
+        (tensor([0, 1, 2]), torch.Size([3, 8]))
     """
 
     def __init__(self, hops: Hops, step: Step, nodes: Columns, edges: Columns) -> None:

@@ -28,6 +28,11 @@ class ClusterLoader(Loader):
         clusters: How many to cut the graph into, or each node's cluster; by node type if typed.
         batch_size: Clusters per batch.
         shuffle: Put the clusters in a new order each epoch. The rest is as in `NodeLoader`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> [batch.n_id.tolist() for batch in khop.ClusterLoader(graph, clusters=[0, 0, 1, 1])]
+        [[0, 1], [2, 3]]
     """
 
     def __init__(

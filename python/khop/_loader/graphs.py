@@ -71,6 +71,13 @@ class GraphLoader(Loader):
         graphs: Ids or a mask of those to load, each at most once (default: all).
         batch_size: Graphs per batch.
         shuffle: Put the graphs in a new order each epoch. The rest is as in `NodeLoader`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[0, 1, 2], [1, 2, 0]])
+        >>> ring = khop.Dataset(graph, {"x": torch.ones(3, 2)})
+        >>> rings = khop.GraphDataset.from_list([ring, ring], {"y": torch.tensor([0, 1])})
+        >>> next(iter(khop.GraphLoader(rings, batch_size=2))).batch
+        tensor([0, 0, 0, 1, 1, 1])
     """
 
     def __init__(

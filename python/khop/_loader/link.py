@@ -15,7 +15,9 @@ from khop._sampling import Fanouts, Sampler
 
 
 class LinkLoader(Loader):
-    """Yields a `LinkBatch` for each `batch_size` target pairs. By default nothing leaks.
+    """Makes batches for link prediction: target pairs, negatives, and their neighbourhoods.
+
+    It yields a `LinkBatch` for each `batch_size` targets. By default nothing leaks.
 
     Args:
         data: The dataset, or a graph without columns.
@@ -34,6 +36,12 @@ class LinkLoader(Loader):
             `seed_time` the strict bound does that instead, and earlier events stay visible.
         seed_time: A time for each target.
         **options: The other arguments of `NodeLoader`, but for `pad`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> batch = next(iter(khop.LinkLoader(graph, [[1], [0]], [5], batch_size=1)))
+        >>> batch.n_id[batch.pairs[:, 0]], batch.labels
+        (tensor([1, 0]), tensor([1., 0.]))
     """
 
     def __init__(

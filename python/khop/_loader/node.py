@@ -7,6 +7,7 @@ from khop._base.devices import Device
 from khop._data import Dataset, as_dataset
 from khop._graph import ByType, Graph, structure_of
 from khop._loader.base import Loader, sampler_of
+from khop._loader.local import local_share
 from khop._loader.padding import with_padding
 from khop._loader.plans import NodePlan
 from khop._loader.recipe import Recipe, Transform
@@ -14,7 +15,9 @@ from khop._sampling import Fanouts, Sampler, node_seeds
 
 
 class NodeLoader(Loader):
-    """Yields a `Batch` for each `batch_size` seeds, made ahead on the engine's threads.
+    """Makes batches for training on nodes: seeds, their sampled neighbourhoods, and their rows.
+
+    It yields a `Batch` for each `batch_size` seeds, made ahead on the engine's threads.
 
     Args:
         data: The dataset, or a graph without columns.
@@ -38,8 +41,17 @@ class NodeLoader(Loader):
             batches are the same.
         pad: Fill batches up to a few fixed shapes, for `khop.capture`. Each then has extra seeds,
             which a loss must leave out by `Batch.seed_mask`.
+        local_seeds: On partitions, with `distributed`: each rank takes the seeds that it owns, so
+            that far fewer rows cross the network. All ranks still take equally many steps.
         seed_time: A time for each seed.
         **sample_options: The other options of `khop.sample`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> data = khop.Dataset(graph, {"x": torch.randn(4, 8)})
+        >>> model = khop.nn.GraphSAGE(8, 16, 2, num_layers=2)
+        >>> [model(batch).shape for batch in khop.NodeLoader(data, [0, 1, 3], [5, 5], batch_size=2)]
+        [torch.Size([2, 2]), torch.Size([1, 2])]
     """
 
     def __init__(
@@ -61,6 +73,7 @@ class NodeLoader(Loader):
         seed_time: ByType[ArrayLike] | None = None,
         mixed: bool = False,
         pad: bool = False,
+        local_seeds: bool = False,
         **sample_options: object,
     ) -> None:
         data, timed = as_dataset(data), seed_time is not None
@@ -72,4 +85,8 @@ class NodeLoader(Loader):
         recipe = Recipe.checked(data, NodePlan(graph, start), *making)
         if as_flag(pad, "pad"):
             recipe = with_padding(recipe)
-        super().__init__(recipe, shuffle, drop_last, random_seed, distributed)
+        is_local = as_flag(local_seeds, "local_seeds")
+        share = (
+            local_share(data, start.ids, as_flag(distributed, "distributed")) if is_local else None
+        )
+        super().__init__(recipe, shuffle, drop_last, random_seed, distributed, share)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from khop._base.engine import C
-from khop._data import PartitionedDataset
+from khop._data import contents_of, home_of
 from khop._graph import structure_of
 from khop._loader.recipe import Recipe, Schedule
 
@@ -16,7 +16,7 @@ def with_padding(recipe: Recipe) -> Recipe:
     hops = len(options.fanouts[0])
     obstacles = {
         "a typed graph": graph.schema.typed,
-        "partitions": isinstance(recipe.data, PartitionedDataset),
+        "partitions": home_of(contents_of(recipe.data)) is not None,
         "a graph without edges": not any(graph.edge_counts),
         "subgraph=True": "subgraph" in options.flags,
         "induced=True": "induced" in options.flags,

@@ -34,9 +34,20 @@ class Schedule(NamedTuple):
     epoch: int = 0
     rank: int = 0
     world_size: int = 1
+    share: "Share | None" = None
 
     def native(self) -> C.Schedule:
-        return C.Schedule(*self)
+        native = C.Schedule(*self[:7])
+        if self.share is not None:
+            native.own_items, native.most_items = self.share
+        return native
+
+
+class Share(NamedTuple):
+    """The items that one rank keeps to, in place of its turn among all."""
+
+    own: torch.Tensor
+    most: int  # that any rank has
 
 
 @dataclass(frozen=True)

@@ -39,9 +39,14 @@ def capture(step: Callable[[Batch], T]) -> Callable[[Batch], T]:
     Returns:
         A function with the same results, detached.
 
-    Example:
-        >>> train = khop.capture(step)
-        >>> losses = [train(batch) for batch in loader]
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> data = khop.Dataset(graph, {"x": torch.randn(4, 8)})
+        >>> model = khop.nn.GraphSAGE(8, 16, 2, num_layers=1).requires_grad_(False)
+        >>> score = khop.capture(lambda batch: model(batch).argmax(dim=1))
+        >>> loader = khop.NodeLoader(data, [0, 1], [5], batch_size=2, pad=True)
+        >>> [len(score(batch)[batch.seed_mask]) for batch in loader]
+        [2]
     """
     if not callable(step):
         raise TypeError(f"step must be a function, not {step!r:.60}")

@@ -38,6 +38,12 @@ class SaintLoader(Loader):
         coverage: The weights are counted on trial batches that hold this many times the graph's
             nodes. With 0, a batch has no weights.
         random_seed: Fixes every epoch. The rest is as in `NodeLoader`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> loader = khop.SaintLoader(graph, batch_size=2, steps=3)
+        >>> [len(batch.node_norm) == len(batch.n_id) for batch in loader]
+        [True, True, True]
     """
 
     def __init__(

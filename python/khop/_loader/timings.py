@@ -8,12 +8,19 @@ from time import perf_counter
 
 @dataclass
 class Timings:
-    """Seconds so far, in one pass over a loader."""
+    """Where the latest pass over a loader has spent its time. Read it from `loader.timings`.
+
+    Attributes:
+        batches: How many were yielded.
+        waited: Seconds that the loop waited for its next batch.
+        worked: Seconds that the loop spent between batches.
+        stages: Seconds in each stage of making batches, summed over threads and workers.
+    """
 
     batches: int = 0
-    waited: float = 0.0  # by the loop, for its next batch
-    worked: float = 0.0  # by the loop, between batches
-    stages: dict[str, float] = field(default_factory=dict)  # summed over threads and workers
+    waited: float = 0.0
+    worked: float = 0.0
+    stages: dict[str, float] = field(default_factory=dict)
 
     @property
     def slowest(self) -> str | None:

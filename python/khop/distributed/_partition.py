@@ -17,11 +17,14 @@ from khop._base.arguments import (
 )
 from khop._base.engine import C, context
 from khop._base.folders import check_replaceable, sole_writer
+from khop._base.group import rank
 from khop._data import (
     MAX_PARTS,
     PARTITIONS,
     Contents,
     Dataset,
+    PartitionedDataset,
+    Quantized,
     as_dataset,
     contents_of,
     labelled,
@@ -47,15 +50,28 @@ def partition(
     cache: int | str = 0,
     random_seed: int | None = 0,
 ) -> dict[str, Any]:
-    """Writes the folder `out`, with one part for each machine, and reports cut and balance.
+    """Splits a dataset between machines, so that few edges run between them.
 
     Args:
+        data: The dataset, or a graph without columns. It may be larger than memory, if mapped.
+        parts: How many to make: one for each machine.
+        out: The folder to write, which `khop.open` reads.
         method: "stream", "hash" or "metis", which needs the extra `khop[metis]`.
         assignment: Each node's part, in place of a method; a dict by node type if typed.
         seeds: The training seeds, which are balanced along with nodes and edges. By default the
             nodes that have a label in the column "y", or else all nodes.
         fanouts: How training will sample. With `seeds` and `batch_size`, it ranks rows for `cache`.
+        batch_size: Training's seeds per batch.
         cache: How many bytes of other parts' node rows each part also stores, such as "4GB".
+        random_seed: Fixes the parts. None takes one from torch's generator.
+
+    Returns:
+        A report of the cut, the balance, and each part's sizes.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.distributed.partition(graph, 2, "parts", assignment=[0, 1, 0, 0])["cut_edges"]
+        2
     """
     contents = contents_of(as_dataset(data))
     graph, folder = structure_of(contents.graph, "partition"), as_path(out, "out")
@@ -81,11 +97,42 @@ def partition(
         chances = C.access_probability(
             context(), graph.native, sampling, C.Seeds(seed_ids), batch_size
         )
-        columns = [[table_of(t.host_rows()).native() for t in c.values()] for c in contents.nodes]
+        stored = [[table.stored() for table in own.values()] for own in contents.nodes]
+        columns = [
+            [table_of(x.codes if isinstance(x, Quantized) else x).native() for x in own]
+            for own in stored
+        ]
         cached, sizes = C.plan_part_caches(parts, owners, chances, columns, budget)
     report |= {"cached_rows": [sum(map(len, ids)) for ids in cached], "cached_bytes": sizes}
     write_partitions(folder, contents, parts, owners, cached.__getitem__, report)
     return report
+
+
+def own_nodes(data: Dataset) -> ByType[torch.Tensor]:
+    """The nodes that this rank owns, which `local_seeds=True` keeps it to; by type if typed.
+
+    Every node is one rank's. Ranks that share a part divide its nodes.
+
+    Args:
+        data: Partitions, from `khop.open`.
+
+    Returns:
+        Their ids, in ascending order.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> report = khop.distributed.partition(graph, 2, "parts")
+        >>> khop.distributed.own_nodes(khop.open("parts"))  # a lone process has all parts
+        tensor([0, 1, 2, 3])
+    """
+    if not isinstance(as_dataset(data), PartitionedDataset):
+        raise ValueError("data must be partitions, since no rank owns the nodes of a whole dataset")
+    assert isinstance(data, PartitionedDataset)
+    graph = contents_of(data).structure
+    every = [torch.arange(count, device="cpu") for count in graph.node_counts]
+    return graph.schema.types.pack(
+        [ids[data.keepers(t, ids) == rank()] for t, ids in enumerate(every)]
+    )
 
 
 def assign(

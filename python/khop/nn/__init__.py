@@ -18,6 +18,7 @@ from khop.nn._node2vec import Node2Vec
 from khop.nn._readout import readout
 from khop.nn._relational import HeteroConv, RGCNConv
 from khop.nn._sage import SAGEConv
+from khop.nn._sharded import ShardedEmbedding
 from khop.nn._stack import Sequential
 from khop.nn._transformer import TransformerConv
 
@@ -42,6 +43,7 @@ __all__ = [
     "RGCNConv",
     "SAGEConv",
     "Sequential",
+    "ShardedEmbedding",
     "TransformerConv",
     "readout",
 ]

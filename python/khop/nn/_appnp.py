@@ -12,11 +12,21 @@ from khop.ops._autograd import aggregate
 
 
 class APPNP(Layer):
-    """Spreads rows over `K` steps, and each time gives a share `alpha` back to the first rows.
+    """Spreads rows over the graph, each time giving a share back to the first rows.
 
     It has no parameters, and follows a network that treats each node alone. It takes a whole graph
-    or a subgraph, since a sampled block holds only one step. The arguments are PyG's, and `dropout`
-    applies to the edges.
+    or a subgraph, since a sampled block holds only one step. The arguments are PyG's.
+
+    Args:
+        K: The number of steps.
+        alpha: The share that goes back in each.
+        dropout: The chance that an edge is dropped.
+        add_self_loops: Give every node exactly one edge from itself.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.APPNP(10, 0.1)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 8])
     """
 
     def __init__(
@@ -28,6 +38,7 @@ class APPNP(Layer):
         self.add_self_loops = as_flag(add_self_loops, "add_self_loops")
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives rows of the same shape as `x`, which has one for each node."""
         given = layer_inputs(self, block, x, None)
         if given.block.degrees is not None or type(x) is tuple:
             raise ValueError(

@@ -90,9 +90,16 @@ class Adam(torch.optim.Adam):
     """torch's Adam, which also takes embedding tables, at a cost that follows the batch.
 
     For a parameter with a sparse gradient, only the rows in that gradient and their moments change.
+
+    Examples:
+        >>> table = torch.nn.Embedding(1000, 8, sparse=True)
+        >>> optimizer = khop.nn.Adam(table.parameters(), lr=0.01)
+        >>> table(torch.tensor([3, 7])).sum().backward()
+        >>> loss = optimizer.step()  # changes two rows
     """
 
     def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
+        """Updates the parameters. Returns what `closure` does, if there is one."""
         with torch.enable_grad():
             loss = None if closure is None else as_function(closure, "closure")()
         sparse = [

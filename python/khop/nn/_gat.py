@@ -91,9 +91,22 @@ class HeadsLayer(Layer):
 
 
 class GATConv(HeadsLayer):
-    """Attention over neighbours, with PyG's arguments and parameter names.
+    """Sums a node's neighbours with learned weights: graph attention, with PyG's parameter names.
 
-    `out_channels` is the width of each head. `dropout` applies to the attention weights.
+    Args:
+        in_channels: The width of the rows, or of the sources' and the destinations'.
+        out_channels: The width of each head.
+        heads: How many attend.
+        concat: Put the heads side by side; otherwise take their mean.
+        negative_slope: That of the leaky ReLU in the scores.
+        dropout: The chance that an attention weight is dropped.
+        add_self_loops: Give every node exactly one edge from itself.
+        bias: Add a learned vector to the result.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GATConv(8, 4, heads=3)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 12])
     """
 
     def __init__(
@@ -121,6 +134,7 @@ class GATConv(HeadsLayer):
         self.bias = optional_bias(heads * out_channels if concat else out_channels, bias)
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
         return self._pass(block, x, False)
 
     def _pass(self, block: Graph | Block, x: LayerInput, then_relu: bool) -> torch.Tensor:

@@ -28,8 +28,23 @@ def dynamic_shares(
 class GATv2Conv(HeadsLayer):
     """Attention whose ranking of the neighbours can depend on the node that attends.
 
-    It has the arguments of `GATConv` and PyG's parameter names. Unlike that layer, it keeps a row
-    for each edge until the backward pass.
+    It has PyG's parameter names. Unlike `GATConv`, it keeps a row for each edge until the backward
+    pass.
+
+    Args:
+        in_channels: The width of the rows, or of the sources' and the destinations'.
+        out_channels: The width of each head.
+        heads: How many attend.
+        concat: Put the heads side by side; otherwise take their mean.
+        negative_slope: That of the leaky ReLU in the scores.
+        dropout: The chance that an attention weight is dropped.
+        add_self_loops: Give every node exactly one edge from itself.
+        bias: Add a learned vector to the result.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GATv2Conv(8, 4, heads=3)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 12])
     """
 
     def __init__(
@@ -53,6 +68,7 @@ class GATv2Conv(HeadsLayer):
         self.att = glorot(1, heads, out_channels)
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
         given = layer_inputs(self, block, x, self.in_channels)
         edges = self._edges(given)
         sources, own = affine(given.sources, self.lin_l), affine(given.destinations, self.lin_r)

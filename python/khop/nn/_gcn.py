@@ -38,8 +38,18 @@ def normalised(
 class GCNConv(Layer):
     """A sum over neighbours, each divided by the root of both ends' degrees in the whole graph.
 
-    A sampled sum is scaled by eligible over drawn edges. Parameters have PyG's names, and as there,
-    `add_self_loops` gives every node exactly one loop.
+    A sampled sum is scaled by eligible over drawn edges. Parameters have PyG's names.
+
+    Args:
+        in_channels: The width of the rows.
+        out_channels: The width of the result.
+        add_self_loops: Give every node exactly one edge from itself.
+        bias: Add a learned vector to the result.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GCNConv(8, 4)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 4])
     """
 
     def __init__(
@@ -53,6 +63,7 @@ class GCNConv(Layer):
         self.bias = optional_bias(out_channels, bias)
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
         given = layer_inputs(self, block, x, (self.in_channels, self.in_channels))
         edges, weights = normalised(self, given.block, self.add_self_loops, self.lin.weight.dtype)
         if given.projects_first(self.out_channels):

@@ -20,6 +20,11 @@ class GINConv(Layer):
         nn: A module that treats each row alone, usually two linear layers with a ReLU between.
         eps: How much more a node's own row counts.
         train_eps: Learn `eps`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GINConv(torch.nn.Linear(8, 4))(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 4])
     """
 
     def __init__(self, nn: torch.nn.Module, eps: float = 0.0, train_eps: bool = False) -> None:
@@ -32,6 +37,7 @@ class GINConv(Layer):
             self.register_buffer("eps", value)
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
         given = layer_inputs(self, block, x, None)
         sums = aggregate(given.block.adjacency, dense(given.sources))
         own = gathered(dense(given.destinations))

@@ -43,7 +43,22 @@ def mixture(
 
 
 class GMMConv(Layer):
-    """Weighs each edge by Gaussians of its coordinates. Parameters have PyG's names."""
+    """Weighs each edge by Gaussians of its coordinates. Parameters have PyG's names.
+
+    Args:
+        in_channels: The width of the rows, or of the sources' and the destinations'.
+        out_channels: The width of the result.
+        dim: How many coordinates an edge has.
+        kernel_size: How many Gaussians there are.
+        aggr: How messages are joined: "mean" or "sum".
+        root_weight: Add a projection of each node's own row.
+        bias: Add a learned vector to the result.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GMMConv(8, 4)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 4])
+    """
 
     def __init__(
         self,

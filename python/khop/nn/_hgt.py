@@ -27,6 +27,13 @@ class HGTConv(Layer):
         out_channels: The width of the result, which the heads share.
         relations: Those to pass messages over.
         heads: How many attend.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> x = {"user": torch.randn(2, 8), "song": torch.randn(2, 8)}
+        >>> khop.nn.HGTConv(8, 4, [plays], heads=2)(graph, x)["song"].shape
+        torch.Size([2, 4])
     """
 
     def __init__(
@@ -61,6 +68,7 @@ class HGTConv(Layer):
     def forward(
         self, block: Graph | TypedBlock, x: Mapping[str, Source]
     ) -> dict[str, torch.Tensor]:
+        """Gives the destinations' rows from the sources' rows, both as dicts by node type."""
         block = typed_inputs(self, block, x, self.relations)
         check_parameters(self, block)
         for t, width in self.in_channels.items():

@@ -20,10 +20,19 @@ MEMORY_COST = 8  # moving a number through an edge takes about as long as this m
 
 
 class Layer(torch.nn.Module):
-    """A module that passes messages: `layer(block, x)` has a row for each destination.
+    """A module that passes messages. Subclass it to use a layer of your own in `Sequential`.
 
-    `x` has a row for each source. Between two node types it is a pair, whose second part starts
-    with the destinations' rows. Subclass this to use a layer of your own in `Sequential`.
+    Every layer is called as `layer(block, x)`, with a `Block` or a whole `Graph`. `x` has the shape
+    [sources, in_channels], and the result a row for each destination. Between two node types `x` is
+    a pair, whose second part starts with the destinations' rows.
+
+    Examples:
+        >>> class Smooth(khop.nn.Layer):
+        ...     def forward(self, block, x):
+        ...         return khop.ops.spmm(block, x, "mean")
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> Smooth()(graph, torch.tensor([[0.0], [1.0], [2.0], [3.0]])).flatten()
+        tensor([1.5000, 3.0000, 0.0000, 0.0000])
     """
 
 
@@ -66,8 +75,10 @@ def as_channels(value: Channels, name: str = "in_channels") -> tuple[int, int]:
     return as_int(pair[0], name, least=1), as_int(pair[1], name, least=1)
 
 
-def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int] | None) -> Inputs:
-    """Without `channels`, both ends may have any one width."""
+def layer_inputs(
+    layer: Layer, graph: object, x: Any, channels: tuple[int, int] | None, sums: bool = False
+) -> Inputs:
+    """Without `channels`, both ends may have any one width. `sums` is as in `readable`."""
     name = type(layer).__name__
     block = as_block(graph, name)
     paired = type(x) is tuple
@@ -79,7 +90,7 @@ def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int] 
     if paired:
         check_floats(name, "x", x[1], block.device)
     check_rows(name, "x", sources, block, block.num_src_nodes, "source nodes")
-    sources = readable(sources)
+    sources = readable(sources, sums)
     destinations = first_rows(x[1] if paired else sources, block.num_dst_nodes)
     check_rows(name, "x", destinations, block, block.num_dst_nodes, "destination nodes")
     widths = channels or sources.shape[-1:] * 2
@@ -87,7 +98,7 @@ def layer_inputs(layer: Layer, graph: object, x: Any, channels: tuple[int, int] 
         if rows.shape[1:] != (width,):
             raise ValueError(f"{name}: x has shape {list(rows.shape)} instead of [n, {width}]")
     check_parameters(layer, block)
-    return Inputs(block, sources, readable(destinations))
+    return Inputs(block, sources, readable(destinations, sums))
 
 
 def check_module(value: object, name: str) -> None:

@@ -79,19 +79,65 @@ class _PlainModel(_Model):
 
 
 class GraphSAGE(_PlainModel):
-    """`SAGEConv` layers."""
+    """`SAGEConv` layers with a ReLU between them: the usual first model for a large graph.
+
+    Call it as `model(batch)` for a row for each seed, or as `model(graph, x)` for every node.
+
+    Args:
+        in_channels: The width of the column "x".
+        hidden_channels: The width between layers.
+        out_channels: The width of the result, such as the number of classes.
+        num_layers: One for each of the loader's fan-outs.
+        dropout: The share of hidden values to drop in training.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GraphSAGE(8, 16, 2)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 2])
+    """
 
     _layer = SAGEConv
 
 
 class GCN(_PlainModel):
-    """`GCNConv` layers."""
+    """A graph convolutional network: `GCNConv` layers with a ReLU between them.
+
+    Call it as `model(batch)` for a row for each seed, or as `model(graph, x)` for every node.
+
+    Args:
+        in_channels: The width of the column "x".
+        hidden_channels: The width between layers.
+        out_channels: The width of the result, such as the number of classes.
+        num_layers: One for each of the loader's fan-outs.
+        dropout: The share of hidden values to drop in training.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GCN(8, 16, 2)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 2])
+    """
 
     _layer = GCNConv
 
 
 class MoNet(_Model):
-    """`GMMConv` layers with self-loops, whose coordinates are learned from both ends' degrees."""
+    """`GMMConv` layers with self-loops, whose coordinates are learned from both ends' degrees.
+
+    Call it as `model(batch)` for a row for each seed, or as `model(graph, x)` for every node.
+
+    Args:
+        in_channels: The width of the column "x".
+        hidden_channels: The width between layers.
+        out_channels: The width of the result, such as the number of classes.
+        num_layers: One for each of the loader's fan-outs.
+        kernel_size: How many Gaussians a layer has.
+        dropout: The share of hidden values to drop in training.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.MoNet(8, 16, 2)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 2])
+    """
 
     def __init__(
         self,
@@ -116,9 +162,22 @@ def _head_shape(width: int, heads: int, last: bool) -> tuple[int, int]:
 
 
 class GAT(_Model):
-    """`GATConv` layers. `hidden_channels` is the total over heads; the last layer has one head.
+    """A graph attention network: `GATConv` layers with a ReLU between them.
 
-    `dropout` also applies to the attention weights.
+    Call it as `model(batch)` for a row for each seed, or as `model(graph, x)` for every node.
+
+    Args:
+        in_channels: The width of the column "x".
+        hidden_channels: The width between layers, over all heads.
+        out_channels: The width of the result, such as the number of classes.
+        num_layers: One for each of the loader's fan-outs.
+        heads: How many attend. The last layer has one.
+        dropout: The share of hidden values to drop in training, and of attention weights.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.GAT(8, 16, 2, heads=4)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 2])
     """
 
     def __init__(
@@ -181,10 +240,27 @@ class _TypedModel(_Model):
 
 
 class RGCN(_TypedModel):
-    """`RGCNConv` layers on a typed graph. It returns a dict by node type.
+    """A model for typed graphs: `RGCNConv` layers with a ReLU between them.
 
-    The node types in `in_channels` are first projected to `hidden_channels`. The others get learned
-    embeddings, whose gradients are sparse: train them with `khop.nn.Adam`.
+    It returns a dict by node type. Node types without features get learned embeddings, whose
+    gradients are sparse: train them with `khop.nn.Adam`.
+
+    Args:
+        in_channels: The width of "x" for each node type that has it.
+        hidden_channels: The width between layers, to which the features are first projected.
+        out_channels: The width of the result.
+        num_layers: One for each of the loader's fan-outs.
+        graph: It gives the relations, and the number of nodes of each type.
+        num_bases: Makes each relation's weight a mix of this many shared ones.
+        dropout: The share of hidden values to drop in training.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> data = khop.Dataset(graph, {"user": {"x": torch.randn(2, 8)}})
+        >>> model = khop.nn.RGCN({"user": 8}, 16, 3, num_layers=1, graph=graph)
+        >>> model(next(iter(khop.NodeLoader(data, {"song": [0]}, [5], batch_size=1))))["song"].shape
+        torch.Size([1, 3])
     """
 
     def __init__(
@@ -206,7 +282,28 @@ class RGCN(_TypedModel):
 
 
 class RGAT(_TypedModel):
-    """A `GATConv` for each relation, beside each node's own row. Used like `RGCN`."""
+    """A model for typed graphs: attention within each relation, beside each node's own row.
+
+    It returns a dict by node type. Node types without features get learned embeddings, whose
+    gradients are sparse: train them with `khop.nn.Adam`.
+
+    Args:
+        in_channels: The width of "x" for each node type that has it.
+        hidden_channels: The width between layers, to which the features are first projected.
+        out_channels: The width of the result.
+        num_layers: One for each of the loader's fan-outs.
+        graph: It gives the relations, and the number of nodes of each type.
+        heads: How many attend. The last layer has one.
+        dropout: The share of hidden values to drop in training.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> data = khop.Dataset(graph, {"user": {"x": torch.randn(2, 8)}})
+        >>> model = khop.nn.RGAT({"user": 8}, 16, 3, num_layers=1, graph=graph)
+        >>> model(next(iter(khop.NodeLoader(data, {"song": [0]}, [5], batch_size=1))))["song"].shape
+        torch.Size([1, 3])
+    """
 
     def __init__(
         self,

@@ -24,6 +24,13 @@ class Node2Vec(torch.nn.Module):
         window: Nodes up to this many steps apart count as together.
         negatives: How many random nodes each walk's nodes are told apart from.
         p: As in `khop.random_walks`, and so are `q` and `weighted`.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> model = khop.nn.Node2Vec(graph, 16)
+        >>> model.loss(torch.arange(4)).backward()
+        >>> model().shape
+        torch.Size([4, 16])
     """
 
     def __init__(

@@ -31,6 +31,14 @@ def readout(
 
     Returns:
         A tensor of shape [batch.num_graphs, *x.shape[1:]].
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[0, 1, 2], [1, 2, 0]])
+        >>> ring = khop.Dataset(graph, {"x": torch.ones(3, 2)})
+        >>> rings = khop.GraphDataset.from_list([ring, ring], {"y": torch.tensor([0, 1])})
+        >>> batch = next(iter(khop.GraphLoader(rings, batch_size=2)))
+        >>> khop.nn.readout(batch, batch.x, "sum").tolist()
+        [[3.0, 3.0], [3.0, 3.0]]
     """
     if not isinstance(batch, GraphBatch):
         raise TypeError(f"readout: batch must be a khop.GraphBatch, not {type(batch).__name__}")

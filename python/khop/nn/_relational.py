@@ -55,6 +55,13 @@ class HeteroConv(Layer):
     Args:
         layers: A layer for each relation that should count.
         cross: "sum", "mean", "max", "min" or "stack".
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> x = {"user": torch.randn(2, 8), "song": torch.randn(2, 8)}
+        >>> khop.nn.HeteroConv({plays: khop.nn.SAGEConv(8, 4)})(graph, x)["song"].shape
+        torch.Size([2, 4])
     """
 
     def __init__(self, layers: Mapping[RelationKey, torch.nn.Module], cross: str = "sum") -> None:
@@ -69,6 +76,7 @@ class HeteroConv(Layer):
     def forward(
         self, block: Graph | TypedBlock, x: Mapping[str, Source]
     ) -> dict[str, torch.Tensor]:
+        """Gives the destinations' rows from the sources' rows, both as dicts by node type."""
         block = typed_inputs(self, block, x, self.relations)
         results = []
         for key, layer in zip(self.relations, self.layers, strict=True):
@@ -88,6 +96,13 @@ class RGCNConv(Layer):
         out_channels: The width of the result.
         relations: In the order of their weights.
         num_bases: Makes each relation's weight a mix of this many shared ones.
+
+    Examples:
+        >>> plays = ("user", "plays", "song")
+        >>> graph = khop.Graph.from_edges({plays: [[0, 1, 1], [0, 0, 1]]})
+        >>> x = {"user": torch.randn(2, 8), "song": torch.randn(2, 8)}
+        >>> khop.nn.RGCNConv(8, 4, [plays])(graph, x)["song"].shape
+        torch.Size([2, 4])
     """
 
     def __init__(
@@ -112,6 +127,7 @@ class RGCNConv(Layer):
     def forward(
         self, block: Graph | TypedBlock, x: Mapping[str, Source]
     ) -> dict[str, torch.Tensor]:
+        """Gives the destinations' rows from the sources' rows, both as dicts by node type."""
         block = typed_inputs(self, block, x, self.relations)
         for t, rows in x.items():
             if rows.shape[1:] != (self.in_channels,) and not isinstance(x, Unprojected):

@@ -1,5 +1,8 @@
 """GraphSAGE's layer (Hamilton, Ying and Leskovec, 2017)."""
 
+import functools
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 
@@ -113,8 +116,37 @@ def sage(
     return out.relu() if relu else out
 
 
+_Forward = Callable[["SAGEConv", Graph | Block, LayerInput], torch.Tensor]
+
+
+def _accepting_relu(forward: _Forward) -> _Forward:
+    """A released caller may pass `_relu=True`, which is no part of the documented signature."""
+
+    @functools.wraps(forward)
+    def accepting(
+        self: "SAGEConv", block: Graph | Block, x: LayerInput, *, _relu: bool = False
+    ) -> torch.Tensor:
+        return self._pass(block, x, True) if _relu else forward(self, block, x)
+
+    return accepting
+
+
 class SAGEConv(Layer):
-    """lin_l(aggregate of the neighbours' rows) + lin_r(own row), with PyG's parameter names."""
+    """GraphSAGE's layer: one projection of a node's own row, plus one of its neighbours' mean.
+
+    They are `lin_r` and `lin_l`, as in PyG.
+
+    Args:
+        in_channels: The width of the rows, or of the sources' and the destinations'.
+        out_channels: The width of the result.
+        aggr: How the neighbours' rows are joined: "mean", "sum" or "max".
+        bias: Add a learned vector to the result.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.SAGEConv(8, 4)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 4])
+    """
 
     def __init__(
         self, in_channels: Channels, out_channels: int, *, aggr: str = "mean", bias: bool = True
@@ -126,10 +158,12 @@ class SAGEConv(Layer):
         self.lin_l = torch.nn.Linear(self.in_channels[0], out_channels, bias=as_flag(bias, "bias"))
         self.lin_r = torch.nn.Linear(self.in_channels[1], out_channels, bias=False)
 
-    def forward(self, block: Graph | Block, x: LayerInput, *, _relu: bool = False) -> torch.Tensor:
-        return self._pass(block, x, _relu)
+    @_accepting_relu
+    def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
+        return self._pass(block, x, then_relu=False)
 
     def _pass(self, block: Graph | Block, x: LayerInput, then_relu: bool) -> torch.Tensor:
-        given = layer_inputs(self, block, x, self.in_channels)
+        given = layer_inputs(self, block, x, self.in_channels, sums=True)
         weights = self.lin_l.weight, self.lin_r.weight, self.lin_l.bias
         return sage(given, type(x) is tuple, self.aggr, *weights, then_relu)

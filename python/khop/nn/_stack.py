@@ -8,7 +8,7 @@ import torch
 
 from khop._base.arguments import check_mapping, is_dense
 from khop._base.rows import is_sparse
-from khop._data import Rows, gathered
+from khop._data import Dataset, Rows, gathered
 from khop._graph import Block, ByType, Graph, TypedBlock, structure_of
 from khop._loader import Batch
 from khop._sampling import Sample, hops_of
@@ -57,6 +57,10 @@ class Stack(torch.nn.Module):
     def _step_bytes(self, depth: int, nodes: int, edges: int) -> float:
         """The most memory that a step without gradients takes on a whole graph, if known."""
         return math.inf
+
+    def _for_inference(self, data: Dataset) -> Dataset:
+        """The dataset that the steps must run on, given the user's."""
+        return data
 
     def _stages(self) -> Stages:
         return Stages(self._depth, self._encodes, self._encode, self._step, self._step_bytes)
@@ -135,10 +139,20 @@ def stages_of(model: Stack) -> Stages:
     return model._stages()  # noqa: SLF001 (the one way into a model)
 
 
+def inference_data(model: Stack, data: Dataset) -> Dataset:
+    return model._for_inference(data)  # noqa: SLF001
+
+
 class Sequential(Stack):
     """A model from layers and from ordinary modules, such as ReLU, that treat each row alone.
 
     On a typed graph an ordinary module is applied to every node type.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> layers = khop.nn.GCNConv(8, 16), torch.nn.ReLU(), khop.nn.SAGEConv(16, 2)
+        >>> khop.nn.Sequential(*layers)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 2])
     """
 
     def __init__(self, *modules: torch.nn.Module) -> None:

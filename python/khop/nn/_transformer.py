@@ -20,6 +20,11 @@ class TransformerConv(Layer):
         concat: Put the heads side by side; otherwise take their mean.
         dropout: The chance that an attention weight is dropped.
         root_weight: Add a projection of each node's own row.
+
+    Examples:
+        >>> graph = khop.Graph.from_edges([[1, 2, 3, 0], [0, 0, 1, 3]])
+        >>> khop.nn.TransformerConv(8, 4, heads=3)(graph, torch.randn(4, 8)).shape
+        torch.Size([4, 12])
     """
 
     def __init__(
@@ -45,6 +50,7 @@ class TransformerConv(Layer):
         self.lin_skip.requires_grad_(self.root_weight)
 
     def forward(self, block: Graph | Block, x: LayerInput) -> torch.Tensor:
+        """Gives a row for each destination, from `x` of shape [sources, in_channels]."""
         given = layer_inputs(self, block, x, self.in_channels)
         edges, sources, own = given.block.by_position, *map(gathered, given[1:])
         queries = affine(own, self.lin_query) * self.out_channels**-0.5

@@ -1,11 +1,13 @@
 """Which source runs a recipe."""
 
 from khop._base.engine import CPU
-from khop._data import PartitionedDataset
+from khop._data import ServedDataset, contents_of, home_of
 from khop._loader.recipe import Recipe
+from khop._loader.sources.foreseeing import Foreseeing
 from khop._loader.sources.gpu import GpuStream
 from khop._loader.sources.host import HostThreads
 from khop._loader.sources.partitions import Partitions
+from khop._loader.sources.served import Served
 from khop._loader.sources.source import BatchSource
 from khop._loader.sources.workers import Workers
 
@@ -21,8 +23,10 @@ def source_for(recipe: Recipe) -> BatchSource:
 
 
 def _kind_for(recipe: Recipe) -> type[BatchSource]:
-    if isinstance(recipe.data, PartitionedDataset):
-        return Partitions
+    if (home := home_of(contents_of(recipe.data))) is not None:
+        return Served if isinstance(home, ServedDataset) else Partitions
     if recipe.num_workers:
         return Workers
-    return HostThreads if recipe.device == CPU else GpuStream
+    if recipe.device != CPU:
+        return GpuStream
+    return Foreseeing if Foreseeing.suits(recipe) else HostThreads

@@ -61,7 +61,7 @@ def _prepared_ahead(
     device, side = recipe.device, _side_stream(recipe.device)
     tables = {p: t for p, t in recipe.fetches(device).items() if isinstance(t, EngineTable)}
     native = recipe.native(recipe.plan.epoch(schedule.native()), tables)
-    graph = structure_of(recipe.data.graph).resident(device)
+    graph = structure_of(recipe.data.graph).lists_on(device, recipe.sampler.options)
     host_threads = max(torch.get_num_threads() - 1, 1) if recipe.mixed else 0
     ready: deque[tuple[Batch, list[torch.Tensor], torch.cuda.Event]] = deque()
     unfinished = iter(steps)

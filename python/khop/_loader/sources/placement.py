@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from khop._base import devices
-from khop._data import Dataset, Features, as_table, contents_of, dataset_of, table_of
+from khop._data import Dataset, contents_of, dataset_of, table_of, tiered
 from khop._graph import structure_of
 
 SHARE_OF_FREE_MEMORY = 0.5  # the rest is for batches, activations and the model
@@ -47,12 +47,12 @@ class Placed:
         movable = {place: host for place, host in rows.items() if host is not None}
         moves = draws and graph.device.type != "cuda"
         sizes = [host.nbytes for host in movable.values()]
-        budget = divide(devices.free_bytes(device), graph.nbytes * moves, sizes)
+        budget = divide(devices.free_bytes(device), graph.nbytes if moves else 0, sizes)
         if moves:
             graph = graph.to(device) if budget.graph_on_gpu else graph.pin()
         notes = ["graph in host memory"]
         if draws:
-            structure_of(graph).resident(device)
+            structure_of(graph).lists_on(device)
             notes = [f"graph in {'pinned host' if structure_of(graph).pinned else 'GPU'} memory"]
 
         contents, chances = contents.with_graph(graph), None
@@ -67,7 +67,7 @@ class Placed:
             if size and not of_edges:
                 chances = chances or scores()
             hot = None if of_edges or not chances else chances[owner]
-            tables[name] = as_table(Features(host, device, size, scores=hot, dtype=dtype), name)
+            tables[name] = tiered(tables[name], device, size, scores=hot)
         for (of_edges, owner, name), table in contents.tables():
             axis = contents.schema.relations if of_edges else contents.schema.types
             notes.append(f"{axis.label(name, owner)} {table.settle(device, name)}")

@@ -6,7 +6,7 @@ queue is full never waits: it moves to a new one.
 
 import io
 import pickle
-from multiprocessing import reduction
+import socket
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -69,6 +69,26 @@ class _Filler(pickle.Unpickler):
         return self._tensors[key]
 
 
+def _socket_of(pipe: Connection) -> socket.socket:
+    ends = socket.fromfd(pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
+    ends.settimeout(None)  # or `socket.setdefaulttimeout` would leave the pipe non-blocking
+    return ends
+
+
+def _send_descriptor(pipe: Connection, descriptor: int) -> None:
+    """multiprocessing's `send_handle` may wait for a reply, and take the next step for it."""
+    with _socket_of(pipe) as ends:
+        socket.send_fds(ends, [b"q"], [descriptor])
+
+
+def _receive_descriptor(pipe: Connection) -> int:
+    with _socket_of(pipe) as ends:
+        descriptors = socket.recv_fds(ends, 1, 1)[1]
+    if not descriptors:
+        raise EOFError("a worker's queue did not arrive: it has ended, or too many files are open")
+    return descriptors[0]
+
+
 class Sender:
     """`common` lists the objects that the receiver has too, in the same order."""
 
@@ -90,7 +110,7 @@ class Sender:
         self._carried += size
         self._pipe.send((file.getvalue(), [queue is not None for queue in fresh]))
         for queue in filter(None, fresh):
-            reduction.send_handle(self._pipe, native_queue(queue).descriptor, 0)
+            _send_descriptor(self._pipe, native_queue(queue).descriptor)
 
     def _put(self, record: dict[str, torch.Tensor], result_bytes: int) -> SampleQueue | None:
         """Returns the queue if it is a new one."""
@@ -117,7 +137,7 @@ class Receiver:
         for moved in moves:
             if moved or self._queue is None:
                 self.close()
-                self._queue = attach_queue(reduction.recv_handle(self._pipe))
+                self._queue = attach_queue(_receive_descriptor(self._pipe))
             try:
                 tensors.update(self._queue.get(LOST_SECONDS))
             except TimeoutError as error:

@@ -27,6 +27,18 @@ from khop._loader.timings import add_seconds
 
 STEPS_AHEAD = 2
 
+# Threads start workers one at a time: filelock, which torch loads, refuses a fork during another.
+# A fork must not wait for this lock: other libraries' fork hooks may hold what its owner needs.
+_starting = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
 
 class _Failure:
     """An exception on its way to the trainer. Its text gets there even if its class cannot."""
@@ -100,7 +112,7 @@ class _Worker:
         self.process = multiprocessing.Process(
             target=_work, args=(recipe, schedule, theirs), name="khop-worker", daemon=True
         )
-        with theirs:
+        with theirs, _starting:
             self.process.start()
 
     def ask(self, step: int) -> None:
