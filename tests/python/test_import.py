@@ -237,4 +237,4 @@ def test_a_relation_column_makes_relations_whose_reverses_share_times_and_weight
     assert times_of(data, index) == [5, 7]
     assert data.graph._structure.edge_arrays[index]["weights"].tolist() == [0.5, 2]
     noted = {"key": list(reverse), "undirected": False, "reverse_of": list(likes)}
-    assert noted in data.metadata["import"]["relations"]
+    assert noted.items() <= data.metadata["import"]["relations"][index].items()

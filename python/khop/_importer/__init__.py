@@ -5,7 +5,10 @@ of results. None of these loads DuckDB before it is called.
 """
 
 from khop._importer.api import import_tables
-from khop._importer.lookup import read_assignment, read_pairs
+from khop._importer.appending import Appender, IdIndex, Indexes, append_tables, frames_of, tables_of
+from khop._importer.examples import ExampleColumns, Examples, read_examples
+from khop._importer.lookup import read_assignment, read_nodes, read_pairs, read_triples
 from khop._importer.output import check_output, write_table
-from khop._importer.spec import DROPPABLE
-from khop._importer.times import Clock
+from khop._importer.relational import UNSURE, write_schema
+from khop._importer.spec import DROPPABLE, LABEL_KINDS
+from khop._importer.times import DAY, Clock, clock_of, period_of

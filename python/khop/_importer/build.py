@@ -10,7 +10,7 @@ import torch
 from khop._base.arguments import shown
 from khop._base.devices import host_by_default
 from khop._base.folders import check_replaceable, scratch_folder
-from khop._data import DATASET, ColumnLike, Dataset
+from khop._data import DATASET, ColumnLike, Dataset, import_record
 from khop._graph import Graph, Key, RelationKey
 from khop._importer import graphs
 from khop._importer.columns import node_columns
@@ -45,6 +45,8 @@ def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
     with scratch_folder(path.resolve(), "import") as folder:
         with scratch_database(folder, memory) as db:  # closed before the graph needs the memory
             nodes, relations, record = _read(db, spec, rules)
+        if rules.quantizes and not any("x" in own.columns for own in nodes.values()):
+            raise ValueError("`quantize` is for the nodes' features, but there are none")
         graph = Graph.from_edges(
             every(relations, "pairs"),
             every(nodes, "size"),
@@ -52,9 +54,15 @@ def build(path: Path, spec: Spec, rules: Rules, memory: int) -> None:
             time=every(relations, "time"),
             node_time=every(nodes, "time"),
         )
+        edges = every(relations, "columns")
         relations.clear()  # unmaps the edge lists
         metadata = {"import": record}  # other keys stay free for users
-        data = Dataset(graph, every(nodes, "columns"), ids=every(nodes, "ids"), metadata=metadata)
+        has_dates = record["time_unit"] or "date" in import_record(metadata).encodings()
+        if rules.time_format is not None and not has_dates:
+            warn("`time_format` is not used without `time` or `node_time`")
+        data = Dataset(
+            graph, every(nodes, "columns"), edges, ids=every(nodes, "ids"), metadata=metadata
+        )
         data.save(path)
 
 
@@ -93,8 +101,6 @@ def _read(
     times = {name: times_of(*column, rules.time_format) for name, column in timed.items()}
     unit = common_unit([*times.values(), *(t.times for t in tables if t.times)])
 
-    if unit is None and rules.time_format is not None:
-        warn("`time_format` is not used without `time` or `node_time`")
     nodes, records = {}, {}
     for name, own in types.items():
         time = None
@@ -103,6 +109,8 @@ def _read(
             source.refuse(f"{stamp} IS NULL", [column], "no time", "give every node a time")
             time = db.vector(source.sql, [stamp], torch.int64)
         columns, records[name] = node_columns(own)
+        if name in timed:
+            records[name]["time"] = timed[name][0].names[timed[name][1]]
         nodes[name] = _Nodes(own.count, own.ids(), time, columns)
 
     relations: dict[RelationKey, Relation] = {}
@@ -111,5 +119,12 @@ def _read(
             if relations.setdefault(relation.key, relation) is not relation:
                 raise ValueError(f"the relation {relation.key} is defined twice; rename one")
     noted = ("key", "undirected", "reverse_of")
-    described = [{field: getattr(own, field) for field in noted} for own in relations.values()]
-    return nodes, relations, {"nodes": records, "relations": described, "time_unit": unit}
+    described = [
+        {field: getattr(own, field) for field in noted} | own.record for own in relations.values()
+    ]
+    record = {"nodes": records, "relations": described, "time_unit": unit}
+    return (
+        nodes,
+        relations,
+        record | {"time_format": rules.time_format, "fill_missing": rules.fill_missing},
+    )

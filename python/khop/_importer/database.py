@@ -27,8 +27,26 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
+def identifier(name: str) -> str:
+    """`name` as an SQL identifier, for the tables and columns of a user's own database."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def literals(texts: Sequence[str]) -> str:
     return ", ".join(map(literal, texts))
+
+
+def _forwards(frame: Any) -> object:
+    """DuckDB 1 cannot read a column that runs backwards in memory, as those of `frame[::-1]` do."""
+
+    def is_backwards(column: Any) -> bool:
+        return isinstance(column, np.ndarray) and min(column.strides, default=0) < 0
+
+    if isinstance(frame, dict):
+        return {name: own.copy() if is_backwards(own) else own for name, own in frame.items()}
+    if hasattr(frame, "iloc") and any(is_backwards(own.values) for _, own in frame.items()):
+        return frame.copy()
+    return frame
 
 
 class Database:
@@ -52,7 +70,7 @@ class Database:
 
     def register(self, frame: object) -> str:
         name = f"frame{next(self._numbers)}"
-        self._connection.register(name, frame)
+        self._connection.register(name, _forwards(frame))
         return name
 
     def scratch_file(self) -> Path:
@@ -61,9 +79,11 @@ class Database:
     def arrays(self, query: str) -> list[Array]:
         return list(self._connection.execute(query).fetchnumpy().values())
 
-    def slices(self, table: str, columns: Sequence[str]) -> Iterator[list[Array]]:
+    def slices(
+        self, table: str, columns: Sequence[str], values_a_row: int = 1
+    ) -> Iterator[list[Array]]:
         """The values of some expressions over a table, in order, a bounded number at a time."""
-        step = max(SLICE_VALUES // len(columns), 1)
+        step = max(SLICE_VALUES // (len(columns) * values_a_row), 1)
         selected = ", ".join(f"{column} AS v{i}" for i, column in enumerate(columns))
         for start in range(0, self.count(table), step):
             rows = f"rowid >= {start} AND rowid < {start + step}"

@@ -6,15 +6,20 @@ from typing import NamedTuple
 import torch
 
 from khop._base.arguments import shown
+from khop._data import EDGE_Y
 from khop._graph import REVERSE_PREFIX, RelationKey
 from khop._importer import ends, values
-from khop._importer.database import Database
+from khop._importer.columns import edge_columns
+from khop._importer.database import SLICE_VALUES, Database
+from khop._importer.features import named_columns
 from khop._importer.nodes import NodeType
 from khop._importer.notes import note, warn
-from khop._importer.spec import EdgeSpec, Rules
+from khop._importer.numbers import Record
+from khop._importer.spec import EdgeSpec, Rules, without_kind
 from khop._importer.table import Table, normalised, role_in
 from khop._importer.times import times_of
 
+ROLES = ("source", "target", "relation", "weight", "time")
 _MOST_RELATIONS = 10_000
 
 
@@ -24,7 +29,9 @@ class Relation(NamedTuple):
     weight: torch.Tensor | None
     time: torch.Tensor | None
     undirected: bool
-    reverse_of: RelationKey | None = None
+    reverse_of: RelationKey | None
+    columns: dict[str, torch.Tensor]
+    record: Record  # what the columns mean
 
 
 class EdgeTable:
@@ -49,6 +56,11 @@ class EdgeTable:
                 "columns are different nodes; give them two node types in a `schema`"
             )
         self._load(unused)
+        self._columns, self._record = edge_columns(table, spec, rules)
+        roles = dict(zip(ROLES, (*self.ends, self.relation, self.weight, self.time), strict=True))
+        self._record["columns"] = {
+            role: table.names[i] for role, i in roles.items() if i is not None
+        }
         self.times = None
         if self.time is not None:
             self.times = times_of(table, self.time, rules.time_format)
@@ -57,7 +69,9 @@ class EdgeTable:
 
     def _is_header(self, row: list[str]) -> bool:
         spec, cells = self.spec, set(map(normalised, row))
-        asked = [spec.source, spec.target, spec.relation, spec.weight, spec.time]
+        asked = [spec.source, spec.target, spec.relation, spec.weight, spec.time, spec.label]
+        asked += spec.feature_columns or ()
+        asked += [without_kind(str(name))[0] for name in spec.feature_columns or ()]
         names = [name for name in map(str, filter(None, asked)) if not name.isdecimal()]
         if not cells.isdisjoint(map(normalised, names)):
             return sum(map(bool, row)) > 1
@@ -68,6 +82,8 @@ class EdgeTable:
 
     def _choose_ends(self) -> tuple[tuple[int, int], list[int]]:
         table, others = self.table, [self.relation, self.weight, self.time]
+        others += [table.find_optional(self.spec.label)]
+        others += named_columns(table, self.spec.feature_columns or ())[0]
         given = [table.find_optional(self.spec.source), table.find_optional(self.spec.target)]
         source, target, *free = ends.find_ends(table, given, others)
         if source == target:
@@ -85,7 +101,8 @@ class EdgeTable:
         is_rdf = bool(table.layout and table.layout.is_rdf)
         is_guess = spec.target is None and not (self.ids or is_rdf or ends.is_usual(table, target))
         spare = unused[0] if unused and is_guess else None
-        table.load([source, target, self.relation, self.weight, self.time, spare])
+        roles = [self.relation, self.weight, self.time, table.find_optional(spec.label), spare]
+        table.load([source, target, *roles], packed=bool(spec.feature_columns))
         if is_rdf and unused:
             warn(f"{table.title} holds triples; `relation=2` keeps their predicates apart")
         if spare is not None:
@@ -136,6 +153,7 @@ class EdgeTable:
             order = "name, flipped, position"
         # Columns that the table lacks are constants, and are kept out of the sort.
         kept = ["s", "t"] + ["weight"] * bool(self._weights) + ["stamp"] * bool(self.times)
+        kept += ["position"] * bool(self._columns)
         if self.relation is None:
             order = order.removeprefix("name, ")
             sizes = [(spec.name, db.count(f"({query})"))]
@@ -157,16 +175,29 @@ class EdgeTable:
         pairs = db.vector(ordered, rows, torch.int32).view(len(rows), sum(n for _, n in sizes))
         weight = db.vector(ordered, ["weight"], torch.float64) if self._weights else None
         time = db.vector(ordered, ["stamp"], torch.int64) if self.times else None
+        columns = {name: self._in_order(rows, ordered) for name, rows in self._columns.items()}
         db.run(f"DROP TABLE {ordered}")
         start = 0
         for name, size in sizes:
             part, start = slice(start, start + size), start + size
             key = (spec.source_type, name, spec.target_type)
             weights, times = (None if a is None else a[part] for a in (weight, time))
-            yield Relation(key, pairs[:2, part], weights, times, self.undirected)
-            if spec.reverse:
+            own, same = (
+                {name: rows[part] for name, rows in columns.items()},
+                (weights, times, self.undirected),
+            )
+            yield Relation(key, pairs[:2, part], *same, None, own, self._record)
+            if spec.reverse:  # it has the features, but a label belongs to one edge
                 reverse = (key[2], REVERSE_PREFIX + name, key[0])
-                yield Relation(reverse, pairs[1:, part], weights, times, self.undirected, key)
+                own = {name: rows for name, rows in own.items() if name != EDGE_Y}
+                record = {name: v for name, v in self._record.items() if name != "label"}
+                yield Relation(reverse, pairs[1:, part], *same, key, own, record)
+
+    def _in_order(self, rows: torch.Tensor, ordered: str) -> torch.Tensor:
+        """A row for each edge, from one for each row of the table."""
+        positions, shape = self.db.vector(ordered, ["position"], torch.int64), rows.shape[1:]
+        pieces = (rows[own].numpy() for own in positions.split(SLICE_VALUES // shape.numel() + 1))
+        return self.db.spool(pieces, rows.dtype).view(len(positions), *shape)
 
     def _numbered(self, types: dict[str, NodeType], time_unit: str | None) -> str:
         """A table of the edges in no order, where a dangling end is NULL."""

@@ -1,23 +1,21 @@
-"""Chooses a node table's features, encodes them as one float32 matrix, and records how."""
+"""Chooses a table's features, and how each is to be encoded."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 
 from khop._base.arguments import shown
-from khop._importer import values
-from khop._importer.database import SLICE_VALUES, Array, literal
+from khop._importer import encodings, values
+from khop._importer.database import Array
+from khop._importer.encodings import MOST_CATEGORIES, Encoded, is_vector
 from khop._importer.notes import note, warn
-from khop._importer.numbers import NumberFeatures, Numbers, Record, warn_if_blurred
+from khop._importer.numbers import Numbers, Record
+from khop._importer.spec import Column, Rules, without_kind
 from khop._importer.table import Table
 
-MOST_CATEGORIES = 1000
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
-_LIST = "|".join(rf"{_NUMBER}({mark}{_NUMBER})+" for mark in (r"\s*,\s*", r"\s*[;|]\s*", r"\s+"))
-# What would pass for a list, but is one number: 0,5 and 1,234,567.8 and 1.234,5 and 1 234.
-_ONE_NUMBER = r"[-+]?(\d+,\d+([eE][-+]?\d+)?|[1-9]\d{0,2}([,. ]\d{3})+([.,]\d+)?)"
+_LEAST_TEXTS = 20  # cells, to tell free text or dates from categories that happen to differ
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?u?id)|.*[a-z](Id|ID)")
 _KEY_NAME = re.compile(r"(?i).*(id|idx|index|key|no|number)")
 _TIME_NAME = re.compile(r"(?i).*(time|date|stamp|epoch|created|updated|_at$|\bts$).*")
@@ -32,7 +30,7 @@ def default_columns(table: Table, free: list[int], numbers: Numbers) -> list[int
     return [
         i
         for i in free
-        if numbers.plain[i] or _is_vector(table, i, is_named=False) or values.is_numeric(table, i)
+        if numbers.plain[i] or is_vector(table, i, is_named=False) or values.is_numeric(table, i)
     ]
 
 
@@ -82,52 +80,89 @@ def _same_as_classes(numbers: Numbers, columns: list[int], y: Array) -> list[int
     return [column for column, found in zip(columns, same, strict=True) if found]
 
 
+def named_columns(table: Table, names: Sequence[Column]) -> tuple[list[int], dict[int, str]]:
+    """The columns, and the kinds of those that are written like "notes:text"."""
+    columns, kinds = [], dict[int, str]()
+    for name in map(str, names):
+        bare, kind = (name, None) if table.has(name) else without_kind(name)
+        columns.append(table.find(bare))
+        kinds |= {columns[-1]: kind} if kind else {}
+    return columns, kinds
+
+
 def encode(
-    table: Table, columns: list[int], numbers: Numbers, fill: bool, are_named: bool
+    table: Table,
+    columns: list[int],
+    numbers: Numbers,
+    rules: Rules,
+    kinds: Mapping[int, str] | None,
 ) -> tuple[torch.Tensor, list[Record]]:
-    """The columns that are not plain numbers must be unpacked."""
-    others: dict[int, tuple[Record, Array]] = {}
-    unusual = [column for column in dict.fromkeys(columns) if not numbers.plain[column]]
-    for column in unusual:
-        if _is_vector(table, column, are_named):
-            others[column] = _vector(table, column)
-        elif not values.is_numeric(table, column) or (are_named and _are_codes(table, column)):
-            others[column] = _one_hot(table, column)
+    """`kinds` is None unless the user has named the columns."""
+    parts: dict[int, tuple[str, int] | Encoded] = {}
+    is_changed, given = False, kinds or {}
+    table.unpack(i for i in columns if i in given or not numbers.plain[i])
+    for column in dict.fromkeys(columns):
+        is_plain = numbers.plain[column]
+        kind = given.get(column) or (
+            "number" if is_plain else _kind(table, column, kinds is not None)
+        )
+        if kind in ("number", "date"):
+            parts[column] = kind, column
+            if kind == "date" or not is_plain:
+                cell = _cell(table, column, kind, rules)
+                numbers.rows[:, column] = table.db.matrix(table.sql, [cell], double=True)[:, 0]
+                is_changed = True
         else:
-            cell = values.numbers(table, column)
-            if column in table.texts and not table.count(
-                f"NOT regexp_matches(c{column}, '^[01],[01]$')"
-            ):
-                name = shown([table.names[column]])
-                warn(f"{table.title}: {name} is read with a decimal comma; write lists like [0, 1]")
-            numbers.rows[:, column] = table.db.matrix(table.sql, [cell], double=True)[:, 0]
-    numbers = Numbers(numbers.rows) if len(others) < len(unusual) else numbers
-    for column in [] if fill else columns:
-        if column in others or numbers.filled[column] < len(numbers.rows):
+            parts[column] = encodings.encoded(table, column, kind, rules.text_model)
+    numbers = Numbers(numbers.rows) if is_changed else numbers
+    for column, (how, _) in () if rules.fill_missing else parts.items():
+        is_simple = isinstance(how, str)
+        if is_simple and numbers.filled[column] == len(numbers.rows):
+            continue
+        if isinstance(how, str) or how["encoding"] in ("categories", "vector"):
             table.unpack([column])
-            cell = f"c{column}" if column in others else values.available(table, column)
+            cell = values.available(table, column) if is_simple else f"c{column}"
             remedy = "`fill_missing=True` uses the column's mean, or zeros for categories and lists"
             table.refuse(f"{cell} IS NULL", [column], "a missing feature", remedy)
-    simple = NumberFeatures(numbers, [column for column in columns if column not in others])
-    records, upcoming = [], iter(simple.records)
-    for column in columns:
-        record, rows = others.get(column) or (next(upcoming), numbers.rows[:, :1])
-        records.append({"column": table.names[column], "width": rows.shape[1], **record})
-    note(f"{table.title}: features are {shown(table.names[i] for i in columns)}")
-    widths = [others[column][1].shape[1] if column in others else 1 for column in columns]
-    is_simple = np.repeat([column not in others for column in columns], widths)
+    names = [table.names[i] for i in columns]
+    note(f"{table.title}: features are {shown(names)}")
+    return encodings.joined(table.db, names, numbers, [parts[i] for i in columns])
 
-    def slices() -> Iterator[Array]:
-        step = max(SLICE_VALUES // max(len(is_simple), len(table.names)), 1)
-        for start in range(0, len(numbers.rows), step):
-            rows = slice(start, start + step)
-            x = np.empty((len(part := simple.rows(rows)), len(is_simple)), np.float32)
-            x[:, is_simple] = part
-            if others:
-                x[:, ~is_simple] = np.hstack([others[c][1][rows] for c in columns if c in others])
-            yield x
 
-    return table.db.spool(slices(), torch.float32).view(-1, len(is_simple)), records
+def _cell(table: Table, column: int, kind: str, rules: Rules) -> str:
+    if kind == "date":
+        return encodings.days(table, column, rules.time_format)
+    cell = values.numbers(table, column)
+    if column in table.texts and not table.count(f"NOT regexp_matches(c{column}, '^[01],[01]$')"):
+        name = shown([table.names[column]])
+        warn(f"{table.title}: {name} is read with a decimal comma; write lists like [0, 1]")
+    return cell
+
+
+def _kind(table: Table, column: int, is_named: bool) -> str:
+    """Of a column that holds more than plain numbers."""
+    if is_vector(table, column, is_named):
+        return "vector"
+    if values.is_numeric(table, column):
+        return "category" if is_named and _are_codes(table, column) else "number"
+    if column in table.lists:
+        return "category"
+    cell = f"CAST({values.available(table, column)} AS VARCHAR)"
+    filled, distinct, are_dates, phrases = table.row(
+        f"count({cell})",
+        f"count(DISTINCT {cell})",
+        f"bool_and(regexp_matches({cell}, '{values.ISO_DATE}'))",
+        f"count_if(contains({cell}, ' '))",
+    )
+    are_many, differ = distinct > MOST_CATEGORIES, _LEAST_TEXTS <= filled < 2 * distinct
+    kind = "date" if are_dates else "text"
+    name = shown([table.names[column]])
+    if are_many or (differ and (are_dates or 2 * phrases > filled)):
+        note(f"{table.title}: {name} is encoded as {'a date' if are_dates else 'free text'}")
+        return kind
+    if are_dates:
+        note(f"{table.title}: {name} is encoded as categories; name it with ':date' for dates")
+    return "category"
 
 
 def _are_codes(table: Table, column: int) -> bool:
@@ -146,63 +181,3 @@ def _are_codes(table: Table, column: int) -> bool:
     name = shown([table.names[column]])
     warn(f"{table.title}: {name} holds {shown([word])} among numbers, so it is read as categories")
     return True
-
-
-def _one_hot(table: Table, column: int) -> tuple[Record, Array]:
-    listed = column in table.lists
-    items = f"CAST(c{column} AS VARCHAR[])" if listed else f"[CAST(c{column} AS VARCHAR)]"
-    names = categories(table, column, items)
-    lists = table.db.create(f"SELECT {items} AS items FROM {table.sql}")
-    outputs = [f"coalesce(list_contains(items, {literal(name)}), false)" for name in names]
-    return {"encoding": "categories", "categories": names}, table.db.matrix(lists, outputs).numpy()
-
-
-def categories(table: Table, column: int, items: str) -> list[str]:
-    """The sorted values of a list expression."""
-    rows = table.db.run(
-        f"SELECT DISTINCT item FROM (SELECT unnest({items}) AS item FROM {table.sql}) "
-        f"WHERE item <> '' ORDER BY item LIMIT {MOST_CATEGORIES + 1}"
-    )
-    if not 0 < len(rows) <= MOST_CATEGORIES:
-        problem = f"more than {MOST_CATEGORIES:,} different values" if rows else "no values"
-        raise ValueError(
-            f"{table.title}: column {table.names[column]!r} has {problem}, so it cannot be "
-            "encoded as categories"
-        )
-    return [row[0] for row in rows]
-
-
-def _items(column: int) -> str:
-    return rf"regexp_split_to_array(trim(c{column}, '[] '), '\s*[,;|]\s*|\s+')"
-
-
-def _is_vector(table: Table, column: int, is_named: bool) -> bool:
-    """Without brackets, lists of many lengths are more likely ids, unless they were asked for."""
-    if column not in table.texts:
-        return column in table.lists and not table.types[column].startswith(("VARCHAR", "ENUM"))
-    bracketed = rf"regexp_matches(c{column}, '^\[\s*[-+.\d]')"
-    bare, one = (f"regexp_full_match(c{column}, '{form}')" for form in (_LIST, _ONE_NUMBER))
-    filled, in_brackets, lists, are_sure, lengths = table.row(
-        f"count(c{column})",
-        f"coalesce(count_if({bracketed}), 0)",
-        f"coalesce(count_if({bare}), 0)",
-        f"bool_or({bare} AND NOT {one})",
-        f"count(DISTINCT len({_items(column)}))",
-    )
-    are_bare = are_sure and 2 * lists > filled and (is_named or lengths == 1)
-    return bool(2 * in_brackets > filled or are_bare)
-
-
-def _vector(table: Table, column: int) -> tuple[Record, Array]:
-    items = _items(column) if column in table.texts else f"c{column}"
-    cell = f"TRY_CAST({items} AS FLOAT[])"
-    [width] = table.row(f"coalesce(mode(len({cell})), 0)")
-    whole = f"len({cell}) = {width} AND list_count({cell}) = {width} AND isfinite(list_sum({cell}))"
-    ragged = f"c{column} IS NOT NULL AND NOT coalesce({whole}, false)"
-    remedy = "write lists of one length, like [0.5, 1.5]"
-    table.refuse(ragged, [column], f"a value that is not a list of {width} finite numbers", remedy)
-    if width == 0:
-        raise ValueError(f"{table.title}: column {table.names[column]!r} has no values")
-    rows = table.db.unpacked(table.sql, f"CAST({items} AS DOUBLE[])", width, "coalesce(item, 0)")
-    warn_if_blurred(rows, f"{table.title}: {shown([table.names[column]])}")
-    return {"encoding": "vector"}, rows

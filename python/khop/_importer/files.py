@@ -15,10 +15,10 @@ _LFS = b"version https://git-lfs"
 
 
 class Converted(NamedTuple):
-    """A file's rows, as arrays by name or as a scratch file of text."""
+    """A file's rows, as arrays by name, as a scratch file of text, or as a table in SQL."""
 
     title: str
-    rows: dict[str, Array] | Path
+    rows: dict[str, Array] | Path | str
     layout: Layout
 
 

@@ -9,7 +9,7 @@ import torch
 from khop._base.arguments import shown
 from khop._importer import values
 from khop._importer.database import literal, literals
-from khop._importer.features import MOST_CATEGORIES, categories
+from khop._importer.encodings import MOST_CATEGORIES, categories
 from khop._importer.nodes import NodeType
 from khop._importer.notes import note, warn
 from khop._importer.numbers import Numbers, Record, loses_digits
@@ -28,7 +28,13 @@ def labels_of(nodes: NodeType) -> tuple[torch.Tensor, Record]:
             )
         classes = list(map(str, range(array.width)))
         return y, {"column": "label", "kind": "multi-label", "classes": classes}
-    table, column = nodes.column("label")
+    return column_labels(*nodes.column("label"), kind)
+
+
+def column_labels(
+    table: Table, column: int, kind: str | None, known: list[str] | None = None
+) -> tuple[torch.Tensor, Record]:
+    """`known` has the classes of earlier rows, if these are more rows of the same column."""
     numeric = values.is_numeric(table, column)
     kind = kind or _kind(table, column, numeric)
     record: Record = {"column": table.names[column], "kind": kind}
@@ -36,7 +42,9 @@ def labels_of(nodes: NodeType) -> tuple[torch.Tensor, Record]:
         y = table.db.matrix(table.sql, [values.numbers(table, column)], double=True)
         spread = Numbers(y.numpy())
         return (y if loses_digits(spread.least, spread.most)[0] else y.float()).view(-1), record
-    y, classes = _class(table, column, numeric) if kind == "class" else _multi_label(table, column)
+    y, classes = (
+        _class(table, column, numeric, known) if kind == "class" else _multi_label(table, column)
+    )
     return y, {**record, "classes": classes}
 
 
@@ -82,19 +90,23 @@ def _without_minus_one(table: Table, name: str) -> str:
         note(f"{table.title}: the label -1 is a class; an empty cell marks a node without one")
         return name
     warn(
-        f"{table.title}: the {count:,} nodes with the label -1 are read as unlabelled; if it is a "
+        f"{table.title}: the {count:,} rows with the label -1 are read as unlabelled; if it is a "
         "class, write the classes as words or from 0"
     )
     return f"nullif({name}, '-1')"
 
 
-def _class(table: Table, column: int, numeric: bool) -> tuple[torch.Tensor, list[str]]:
+def _class(
+    table: Table, column: int, numeric: bool, known: list[str] | None
+) -> tuple[torch.Tensor, list[str]]:
     db, name = table.db, _named(table, column)
     if numeric:  # 2.0 is the class 2
         name = rf"regexp_replace(CAST({values.available(table, column)} AS VARCHAR), '[.,]0+$', '')"
-        name = _without_minus_one(
-            table, f"CASE WHEN {_named(table, column)} IS NOT NULL THEN {name} END"
-        )
+        name = f"CASE WHEN {_named(table, column)} IS NOT NULL THEN {name} END"
+        if known is None:
+            name = _without_minus_one(table, name)
+        elif "-1" not in known:
+            name = f"nullif({name}, '-1')"
     names = f"(SELECT rowid AS node, {name} AS name FROM {table.sql})"
     classes = db.create(
         f"SELECT name FROM (SELECT DISTINCT name FROM {names} WHERE name IS NOT NULL) "

@@ -31,6 +31,7 @@ class Layout:
     header: Row | None = None  # if it is shorter than the rows, its last name is for the rest
     titles: list[str] = field(default_factory=list)
     is_rdf: bool = False  # N-Triples: subject, predicate, object and a full stop
+    may_stop_short: bool = False
     promised: int | None = None  # how many edges a comment says that there are
     # What a matrix or a graph's own format declares.
     ids: tuple[range, range] | None = None  # of its rows and of its columns

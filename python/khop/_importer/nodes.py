@@ -5,10 +5,10 @@ from khop._importer import values
 from khop._importer.arrays import RowArray
 from khop._importer.database import Array, Database
 from khop._importer.notes import note, warn
-from khop._importer.spec import Column, NodeSpec, Rules
+from khop._importer.spec import Column, NodeSpec, Rules, without_kind
 from khop._importer.table import Table, normalised, role_in
 
-_IDS = ("id", "nodeid", "node", "vertexid", "vertex")
+IDS = ("id", "nodeid", "node", "vertexid", "vertex")
 
 
 class NodeType:
@@ -49,14 +49,18 @@ class NodeType:
         self._rows = sizes.get(self._rows_title)
 
     def _is_header(self, row: list[str]) -> bool:
-        names = {normalised(n) for n in self._asked if isinstance(n, str) and not n.isdecimal()}
+        names = [
+            n for n in self._asked if isinstance(n, str) and not without_kind(n)[0].isdecimal()
+        ]
         cells = set(map(normalised, row))
-        return names <= cells if names else not set(map(role_in, row)).isdisjoint(_IDS)
+        if not names:
+            return not set(map(role_in, row)).isdisjoint(IDS)
+        return all(normalised(n) in cells or normalised(without_kind(n)[0]) in cells for n in names)
 
     def _load(self, table: Table) -> None:
         column = table.find_optional(self.spec.id)
         if column is None:
-            column = table.conventional(_IDS, self.taken)
+            column = table.conventional(IDS, self.taken)
             if column is None:
                 free = [i for i in table.columns if i not in self.taken] or [0]
                 column = next((i for i in free[:2] if not table.is_index(i)), free[0])

@@ -53,7 +53,7 @@ def warn_if_blurred(rows: Array, title: str) -> None:
         )
 
 
-def _nearest_free(column: Array, mean: float) -> np.float32:
+def nearest_free(column: Array, mean: float) -> np.float32:
     """The float32 that is nearest to `mean` among those that the column does not hold."""
     held = np.unique(column[~np.isnan(column)].astype(np.float32))
     beside = np.concatenate([np.nextafter(held, np.float32(way)) for way in (np.inf, -np.inf)])
@@ -80,7 +80,7 @@ class NumberFeatures:
         has_gaps, self._fills = filled < len(numbers.rows), np.asarray(means, np.float32)
         clashes = has_gaps & self._are_held(self._fills) if has_gaps.any() else has_gaps
         for i in np.flatnonzero(clashes):
-            self._fills[i] = _nearest_free(numbers.rows[:, columns[i]] - self._offsets[i], means[i])
+            self._fills[i] = nearest_free(numbers.rows[:, columns[i]] - self._offsets[i], means[i])
         self.records: list[Record] = [
             {"encoding": "number", "mean": float(mean), "std": float(deviation)}
             for mean, deviation in zip(means, np.sqrt(squares / count), strict=True)

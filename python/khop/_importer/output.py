@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from khop._base.folders import scratch_folder, sync
-from khop._importer.database import Array, connect, literal, plain_errors
+from khop._importer.database import Array, connect, identifier, literal, plain_errors
 
 # A spreadsheet runs a cell that starts like this as a formula, unless it is just a number.
 _FORMULA = r"regexp_matches({0}, '^[-=+@\t\r]') AND NOT regexp_full_match({0}, '-\d+(\.\d+)?')"
@@ -37,7 +37,7 @@ def write_table(path: Path, columns: dict[str, Array]) -> int:
                     guarded += connection.execute(query).fetchall()[0][0]
                     cell = f"CASE WHEN {formula} THEN '''' || {cell} ELSE {cell} END"
                 name = "'" * (is_csv and name.startswith(tuple("-=+@\t\r"))) + name
-                cells.append(cell + ' AS "' + name.replace('"', '""') + '"')
+                cells.append(f"{cell} AS {identifier(name)}")
             form = "FORMAT CSV, HEADER" if is_csv else "FORMAT PARQUET"
             connection.execute(
                 f"COPY (SELECT {', '.join(cells)} FROM results) TO {literal(str(draft))} ({form})"

@@ -3,28 +3,33 @@
 import difflib
 import glob
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any, TypeVar, get_type_hints
 
 import msgspec
 
 from khop._base.arguments import as_choice, as_int, shown
 from khop._graph import MAX_NODES
 
+T = TypeVar("T")
 DROPPABLE = ("dangling", "incomplete", "repeated-ids", "repeated-edges", "self-loops")
 LABEL_KINDS = ("class", "multi-label", "number")
+FEATURE_KINDS = ("number", "category", "date", "text", "vector")
 Column = str | int  # a name, or a number from 1
 
 
 @dataclass(frozen=True)
 class Rules:
-    """What to do about untidy rows, in every table."""
+    """How to read every table, and what to do about untidy rows."""
 
     drop: frozenset[str]
     add_nodes: bool
     fill_missing: bool
     time_format: str | None
+    text_model: str | None = None
+    quantizes: bool = False
 
 
 @dataclass
@@ -71,6 +76,13 @@ class EdgeSpec:
     time: Column | None = None
     undirected: bool = False
     reverse: bool = False
+    label: Column | None = None
+    label_kind: str | None = None
+    feature_columns: list[Column] | None = None
+
+    def __post_init__(self) -> None:
+        if self.label_kind is not None:
+            as_choice(self.label_kind, "`label_kind`", LABEL_KINDS)
 
     def both_ways(self) -> "EdgeSpec":
         """With reversed edges in the same relation, or where it cannot hold them, in new ones."""
@@ -86,9 +98,18 @@ class Spec:
     edges: list[EdgeSpec]
 
 
-def read_schema(path: Path) -> Spec:
+def without_kind(name: str) -> tuple[str, str | None]:
+    """Splits a name like "notes:text"."""
+    bare, _, kind = name.rpartition(":")
+    return (bare, kind) if bare and kind in FEATURE_KINDS else (name, None)
+
+
+def read_schema(path: Path, of_database: Callable[[dict[str, object], Path], T]) -> Spec | T:
+    """`of_database` takes a schema that describes a database, and the schema's folder."""
     try:
-        return _schema(msgspec.toml.decode(path.read_text(encoding="utf-8-sig")), path.parent)
+        document = msgspec.toml.decode(path.read_text(encoding="utf-8-sig"))
+        is_database = "tables" in document or "source" in document
+        return of_database(document, path.parent) if is_database else _schema(document, path.parent)
     except (ValueError, msgspec.DecodeError) as error:
         raise ValueError(f"{path}: {error}") from error
     except RecursionError as error:

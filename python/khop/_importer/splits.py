@@ -53,12 +53,17 @@ def split_of_masks(
     return [*masks], _announced(table, [*masks], torch.from_numpy(split))
 
 
+def part_of(column: int) -> str:
+    """The part that a cell of text names, or -1, in SQL."""
+    cases = (f"WHEN lower(c{column}) IN ({literals(w)}) THEN {i}" for i, w in enumerate(PARTS))
+    return f"CASE {' '.join(cases)} ELSE -1 END"
+
+
 def split_of(table: Table, column: int) -> torch.Tensor | None:
     """The column as a split, if it names the training part and at least one other."""
     if column not in table.texts:
         return None
-    cases = (f"WHEN lower(c{column}) IN ({literals(w)}) THEN {i}" for i, w in enumerate(PARTS))
-    part = f"CASE {' '.join(cases)} ELSE -1 END"
+    part = part_of(column)
     counted = table.db.run(f"SELECT {part}, count(*) FROM {table.sql} GROUP BY 1")
     sizes: dict[int, int] = dict(counted)
     if 0 not in sizes or not sizes.keys() & {1, 2}:

@@ -48,6 +48,7 @@ class Table:
         self.db, self.sql = db, ""
         self.title = os.fspath(source) if is_path(source) else f"the {role} table"
         self.layout: Layout | None = None
+        self.names: list[str] = []
         self._relation = ""  # of a table with types
         self._parts: list[tuple[str, Path, Layout]] = []  # of a table of text, with their titles
         self._loaded: list[int] = []
@@ -81,6 +82,9 @@ class Table:
         self.title = source.title
         if isinstance(source.rows, Path):
             self._add_text(source.title, source.rows, source.layout)
+        elif isinstance(source.rows, str):
+            self._open_typed(source.rows)
+            self.names = source.layout.header or self.names
         else:
             self._open_typed(self.db.register(source.rows))
             self.layout = source.layout
@@ -89,7 +93,7 @@ class Table:
         described = self.db.run(f"DESCRIBE SELECT * FROM {relation}")
         if len(described) > MOST_COLUMNS:
             raise ValueError(f"{self.title} has more columns than the limit of {MOST_COLUMNS:,}")
-        self.names: list[str] = [row[0] for row in described]
+        self.names = [row[0] for row in described]
         self.types: list[str] = []
         for _, kind, *_ in described:
             kept = _NUMBER_TYPES.fullmatch(kind) or kind.startswith(_DATES) or kind.endswith("]")
@@ -124,6 +128,22 @@ class Table:
                 f"of a row is read as the list {shown(names[-1:])}"
             )
         self._parts.append((title, file, layout))
+
+    def load_as_text(self, columns: Iterable[int]) -> None:
+        """As `load`, whatever the columns' types. Rows may stop short."""
+        self.types, self.texts = ["VARCHAR"] * len(self.names), set(self.columns)
+        self.lists, self.dates, columns = set(), set(), list(columns)
+        try:
+            self.load(columns)
+        except ValueError:
+            short = [text.count_short_rows(*part) for part in self._parts]
+            if not any(short):
+                raise
+            note(f"{self.title}: {sum(short):,} rows stop short, and lack their last values")
+            for _, _, layout in self._parts:
+                layout.may_stop_short = True
+            self.sql = ""
+            self.load(columns)
 
     def load(self, columns: Iterable[int | None], packed: bool = False) -> None:
         """Copies these columns into the database.
@@ -216,6 +236,9 @@ class Table:
         if name.isdecimal() and 1 <= int(name) <= len(self.names):
             return int(name) - 1
         raise ValueError(f"{self.title} has no column {name!r}; it has {shown(self.names)}")
+
+    def has(self, name: str) -> bool:
+        return (True, name) in self._by_name or (False, normalised(name)) in self._by_name
 
     def find_optional(self, name: Column | None) -> int | None:
         return None if name is None else self.find(name)

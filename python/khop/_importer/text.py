@@ -1,10 +1,13 @@
 """Reads text files: their first lines, and all their rows as a query."""
 
 import contextlib
+import csv
 import glob
 import gzip
+import itertools
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -73,6 +76,21 @@ def copy_tidily(path: Path, copy: Path) -> None:
         file.writelines(_pieces(path))
 
 
+def count_short_rows(title: str, path: Path, layout: Layout) -> int:
+    """It also checks the quotes, which DuckDB no longer does once it fills in rows."""
+    if len(layout.separator) > 1 or layout.separator == BLANKS:
+        return 0
+    with opened(path) as file:
+        rows = csv.reader(file, delimiter=layout.separator, skipinitialspace=True, strict=True)
+        try:
+            widths = Counter(map(len, itertools.islice(rows, layout.skip, None)))
+        except csv.Error as error:
+            raise ValueError(f"{title} has a stray quote by line {rows.line_num:,}") from error
+    if max(widths, default=0) > layout.width:
+        raise ValueError(f"{title} has a row of {max(widths)} values under {layout.width} names")
+    return sum(count for width, count in widths.items() if 0 < width < layout.width)
+
+
 def escaped(path: Path) -> str:
     return glob.escape(str(path.absolute()))  # DuckDB takes every name as a pattern
 
@@ -90,6 +108,7 @@ def rows_query(path: Path, layout: Layout, columns: list[int], packed: bool) -> 
     else:  # strictly: in its lenient modes DuckDB loses the rows after an unclosed quote
         types = ", ".join(f"'w{i}': 'VARCHAR'" for i in range(layout.width))
         source = f"""{reader}, delim = '{layout.separator}', quote = '"', escape = '"', """
+        source += "null_padding = true, parallel = false, " * layout.may_stop_short
         source += f"columns = {{{types}}})"
         every = f"[{', '.join(f'w{i}' for i in range(layout.width))}]"
         wanted = " OR ".join(f"trim(w{i}) <> ''" for i in range(layout.width))

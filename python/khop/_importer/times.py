@@ -1,15 +1,19 @@
 """Reads a column as times, and settles the one unit of a dataset's times."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import torch
+
+from khop._data import NEVER, Contents, Increment, import_record
 from khop._importer.database import literal
 from khop._importer.notes import warn
 from khop._importer.table import Table
 from khop._importer.values import available, is_numeric, number_text
 
-_MICROSECONDS = 1_000_000
+MICROSECONDS = 1_000_000
+DAY = 86_400 * MICROSECONDS
 _EPOCH_SECONDS = 1e8, 1e11  # from 1973 to the year 5138
 _SERIAL_DAYS = 20_000, 60_000  # as a spreadsheet counts them, from 1954 to 2064
 _COMPACT_DATE = r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
@@ -25,15 +29,15 @@ class Times(NamedTuple):
 
     def in_unit(self, unit: str) -> str:
         if self.kind == "integer" and unit != "integer":
-            return f"{self.sql} * {_MICROSECONDS}"
+            return f"{self.sql} * {MICROSECONDS}"
         return self.sql
 
     def most_in(self, unit: str) -> int:
-        return self.most * (_MICROSECONDS if self.kind == "integer" and unit != "integer" else 1)
+        return self.most * (MICROSECONDS if self.kind == "integer" and unit != "integer" else 1)
 
     def check_beside(self, title: str, most: int, unit: str, has_dates: bool) -> None:
         """Against other times, whose greatest magnitude in `unit` is `most`."""
-        own, second = self.most_in(unit), 1 if unit == "integer" else _MICROSECONDS
+        own, second = self.most_in(unit), 1 if unit == "integer" else MICROSECONDS
         since_1970 = _EPOCH_SECONDS[0] <= own / second < _EPOCH_SECONDS[1]
         if has_dates and self.kind != "date" and own and not since_1970:
             raise ValueError(
@@ -61,7 +65,7 @@ def times_of(table: Table, column: int, time_format: str | None) -> Times:
         text = number_text(table, column) if column in table.texts else f"CAST({cell} AS VARCHAR)"
         if table.count(rf"NOT regexp_full_match({text}, '[-+]?\d+(\.0*)?')"):
             exact = f"TRY_CAST({text} AS DECIMAL(30, 7))"
-            value, kind = f"TRY_CAST({exact} * {_MICROSECONDS} AS BIGINT)", "seconds"
+            value, kind = f"TRY_CAST({exact} * {MICROSECONDS} AS BIGINT)", "seconds"
         else:
             value, kind = f"TRY_CAST({text} AS BIGINT)", "integer"
     else:  # only dates that start with the year: 01/02/2024 could be either of two days
@@ -94,12 +98,12 @@ def _check_years(table: Table, column: int, value: str, time_format: str) -> Non
 def _doubt_numbers(table: Table, column: int, kind: str, least: int, most: int) -> None:
     name = f"{table.title}: the times in {table.names[column]!r:.60}"
     if table.types[column] == "FLOAT" and most >= 2**24 * (
-        1 if kind == "integer" else _MICROSECONDS
+        1 if kind == "integer" else MICROSECONDS
     ):
         warn(f"{name} are 32-bit floats, which have rounded them; store them as integers")
     if (
         kind == "seconds"
-        and _SERIAL_DAYS[0] <= least / _MICROSECONDS <= most / _MICROSECONDS < _SERIAL_DAYS[1]
+        and _SERIAL_DAYS[0] <= least / MICROSECONDS <= most / MICROSECONDS < _SERIAL_DAYS[1]
     ):
         warn(
             f"{name} are read as seconds, but look like a spreadsheet's days; if so, save them "
@@ -132,13 +136,39 @@ class Clock(NamedTuple):
     """The times of a dataset, which those of a later table must fit."""
 
     unit: str
-    latest: int
+    latest: int  # just after the last event
 
-    def read(self, table: Table, column: int) -> str:
-        own = times_of(table, column, None)
+    def read(self, table: Table, column: int, time_format: str | None = None) -> str:
+        own = times_of(table, column, time_format)
+        table.refuse(f"{own.sql} IS NULL", [column], "no time", "give every row one")
+        return self.fitted(own)
+
+    def fitted(self, own: Times) -> str:
+        """The times in the dataset's unit."""
         if self.unit == "integer" and own.kind != "integer":
-            raise ValueError(f"{table.title} needs whole numbers as times, like the dataset's")
-        has_dates = self.unit != "integer" and self.latest >= _EPOCH_SECONDS[0] * _MICROSECONDS
+            raise ValueError(f"{own.title} needs whole numbers as times, like the dataset's")
+        has_dates = self.unit != "integer" and self.latest >= _EPOCH_SECONDS[0] * MICROSECONDS
         own.check_beside("the dataset", abs(self.latest), self.unit, has_dates)
-        table.refuse(f"{own.sql} IS NULL", [column], "no time", "give every pair one, or none")
         return own.in_unit(self.unit)
+
+    def after(self, increment: Increment) -> "Clock":
+        times = [own.time for own in increment.nodes.values()]
+        period = _period([*times, *(own.edges.time for own in increment.edges.values())])
+        return self._replace(latest=max(self.latest, period[1] + 1)) if period else self
+
+
+def _period(times: Iterable[torch.Tensor | None]) -> tuple[int, int] | None:
+    known = (own[own != NEVER] for own in times if own is not None)
+    ends = [int(end) for own in known if len(own) for end in own.aminmax()]
+    return (min(ends), max(ends)) if ends else None
+
+
+def period_of(data: Contents) -> tuple[int, int]:
+    """The first and last time of any node or edge; zeros if there is none."""
+    return _period(data.structure.times()) or (0, 0)
+
+
+def clock_of(data: Contents) -> Clock:
+    if not data.structure.has("times"):
+        raise ValueError("the run needs times, but the dataset has none; import it with some")
+    return Clock(import_record(data.metadata).time_unit or "integer", period_of(data)[1] + 1)

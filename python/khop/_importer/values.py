@@ -10,6 +10,7 @@ from khop._importer.table import Table
 _SPREADSHEET_ERRORS = ["#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"]
 NO_VALUE = [*_SPREADSHEET_ERRORS, "n/a", "nan", "null", "<na>", "\\n"]
 NOT_AVAILABLE = literals([*NO_VALUE, "na", "none", "-", "?"])  # these could also be words
+ISO_DATE = r"^\d{4}[-/]\d\d?[-/]\d\d?($|[ T]\d)"
 _LIKE_A_NUMBER = r"[-+−($€£ ]*[.,]?\d[\d.,'' \x{a0}\x{202f}]*([eE][-+]?\d+)?[-%)$€£ ]*"  # noqa: RUF001
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}(,\d{3})+"
 _BY_A_SPREADSHEET = {
