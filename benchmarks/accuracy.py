@@ -1,102 +1,78 @@
-"""Test accuracy on Cora and ACM at the best validation epoch, as a mean of five seeds.
+"""The test scores of `khop train` on public jobs, beside its baselines, as a Markdown table.
 
-The data is read from KHOP_TEST_DATA (default: ../shared/data).
+    python benchmarks/accuracy.py [JOB ...] [--seeds N] [--parts N] [--flags='--model sage']
+
+A model's score is worked out here, from the file that `khop predict` writes. The baselines' scores
+are those of metrics.json. The data is read from KHOP_TEST_DATA (default: ../shared/data).
 """
 
+import argparse
+import contextlib
+import json
 import os
+import shlex
 import statistics
+import subprocess
 import sys
-from collections.abc import Callable
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+import tempfile
+import time
 
-import numpy as np
-import scipy.sparse
-import torch
-import torch.nn.functional as F
-
-import khop
-
-DATA = Path(os.environ.get("KHOP_TEST_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
-Parts = list[torch.Tensor]
+from jobs import JOBS, khop
 
 
-def cora() -> tuple[khop.Dataset, Parts]:
-    """Rows scaled to sum 1, and the standard split."""
-    given = np.load(DATA / "cora.npz")
-    x = scipy.sparse.csr_matrix(given["x"] / given["x"].sum(1, keepdims=True), dtype=np.float32)
-    data = khop.Dataset(
-        khop.Graph.from_edges(given["edge_index"]), {"x": x, "y": given["y"].astype(int)}
-    )
-    return data, [torch.arange(2708)[given[part]] for part in ("train", "val", "test")]
+def train(parts: int, flags: list[object]) -> None:
+    if parts == 1:
+        return khop("train", "data", "--out", "run", *flags)
+    khop("partition", "data", "--parts", parts, "--out", "parts")
+    ranks = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--nproc-per-node",
+        parts,
+    ]
+    command = [
+        *ranks,
+        "--local-addr",
+        "127.0.0.1",
+        "-m",
+        "khop.cli",
+        "train",
+        "parts",
+        "--out",
+        "run",
+    ]
+    subprocess.run([*map(str, command + flags)], check=True, stdout=sys.stderr)
 
 
-def acm() -> tuple[khop.Dataset, Parts]:
-    """Binarised features, reverse relations, and a split on id modulo 10: 0-5, 6-7, 8-9."""
-    folder = DATA / "acm"
-    edges = {
-        ("paper", "by", "author"): np.loadtxt(folder / "pa.txt", dtype=int).T,
-        ("paper", "about", "subject"): np.loadtxt(folder / "ps.txt", dtype=int).T,
-    }
-    nodes = {
-        name: {"x": (scipy.sparse.load_npz(folder / f"{name[0]}_feat.npz") > 0).astype(np.float32)}
-        for name in ("paper", "author")
-    }
-    nodes["paper"]["y"] = np.load(folder / "labels.npy").astype(int)
-    data = khop.Dataset(khop.add_reverse_relations(khop.Graph.from_edges(edges)), nodes)
-    ids = torch.arange(4019)
-    return data, [ids[(ids % 10 >= a) & (ids % 10 < b)] for a, b in ((0, 6), (6, 8), (8, 10))]
-
-
-class Recipe(NamedTuple):
-    load: Callable[[], tuple[khop.Dataset, Parts]]
-    make: Callable[..., torch.nn.Module]
-    fanouts: list[int]
-    batch_size: int
-    epochs: int
-    lr: float
-    weight_decay: float
-
-
-ACM_INPUTS = {"paper": 1902, "author": 1902}
-RECIPES = {
-    "GCN": Recipe(cora, partial(khop.nn.GCN, 1433, 16, 7), [-1, -1], 140, 200, 0.01, 5e-4),
-    "GAT": Recipe(cora, partial(khop.nn.GAT, 1433, 64, 7, heads=8), [-1, -1], 140, 200, 0.01, 5e-4),
-    "MoNet": Recipe(cora, partial(khop.nn.MoNet, 1433, 16, 7), [-1, -1], 70, 100, 0.01, 5e-4),
-    "R-GCN": Recipe(acm, partial(khop.nn.RGCN, ACM_INPUTS, 64, 3), [10, 10], 256, 20, 0.003, 5e-3),
-    "R-GAT": Recipe(
-        acm, partial(khop.nn.RGAT, ACM_INPUTS, 64, 3, heads=4), [10, 10], 256, 20, 0.003, 5e-3
-    ),
-}
-
-
-def accuracy(recipe: Recipe, seed: int) -> float:
-    torch.manual_seed(seed)
-    data, (train, validation, test) = recipe.load()
-    typed = data.graph.node_types is not None
-    papers = (lambda by_type: by_type["paper"]) if typed else (lambda rows: rows)
-    model = recipe.make(num_layers=2, dropout=0.5, **({"graph": data.graph} if typed else {}))
-    optimizer = khop.nn.Adam(model.parameters(), lr=recipe.lr, weight_decay=recipe.weight_decay)
-    seeds, y = {"paper": train} if typed else train, papers(data.nodes)["y"]
-    loader = khop.NodeLoader(
-        data, seeds, recipe.fanouts, batch_size=recipe.batch_size, shuffle=True
-    )
-    scores = []
-    for _ in range(recipe.epochs):
-        for batch in loader:
-            optimizer.zero_grad()
-            F.cross_entropy(papers(model(batch)), y[train[papers(batch.input_id)]]).backward()
-            optimizer.step()
-        right = (papers(khop.infer(model, data)).argmax(1) == y).float()
-        scores.append((right[validation].mean().item(), right[test].mean().item()))
-    return max(scores, key=lambda pair: pair[0])[1]
+def measure(name: str, seeds: int, parts: int, flags: list[str]) -> str:
+    job, scores, seconds, baselines = JOBS[name](), [], [], []
+    for seed in range(seeds):
+        start = time.perf_counter()
+        train(parts, ["--seed", seed, *job.flags, *flags])
+        seconds.append(time.perf_counter() - start)
+        scores.append(job.score())
+        with open("run/metrics.json") as file:
+            baselines.append(json.load(file)["baseline_scores"])
+        print(f"{name}, seed {seed}: {scores[-1]:.4f} in {seconds[-1]:.0f} s", flush=True)
+    means = {rule: statistics.mean(b[rule][job.metric] for b in baselines) for rule in baselines[0]}
+    rules = ", ".join(f"`{rule}` {score:.3f}" for rule, score in means.items())
+    spread = f" ({min(scores):.3f} to {max(scores):.3f})" * (seeds > 1)
+    cells = job.title, f"`{job.metric}`", f"{statistics.mean(scores):.3f}{spread}", rules
+    return f"| {' | '.join(cells)} | {max(seconds):.0f} |"
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or RECIPES:
-        runs = [100 * accuracy(RECIPES[name], seed) for seed in range(5)]
-        print(
-            f"{name:6} {statistics.mean(runs):.1f}% (deviation {statistics.stdev(runs):.1f})",
-            flush=True,
-        )
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--parts", type=int, default=1, help="partitions, with a rank for each")
+    parser.add_argument("--flags", default="", help="more flags for khop train")
+    options = parser.parse_args()
+    print("| Job | Measure | khop | Baselines | Seconds, at most |\n|---|---|---|---|---|")
+    for name in options.jobs or JOBS:
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(sys.stderr):
+            os.chdir(folder)
+            row = measure(name, options.seeds, options.parts, shlex.split(options.flags))
+        print(row, flush=True)

@@ -5,34 +5,16 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import khop
 from damage import resealed
-from khop._training import checkpoint, links, loop, top_k
-from khop._training.models import Decoder
-from khop._training.objectives import Number, Tags
+from khop._training import checkpoint, loop
+from khop._training.predicting import top_k
 from support import public_data
-
-pd = pytest.importorskip("pandas")
-pytest.importorskip("duckdb")
-
-SMALL = {"hidden": 16, "fanouts": (10, 5), "batch_size": 64}
-
-
-def communities(nodes=400, count=4000):
-    """Edges that stay within i % 4."""
-    rng = np.random.default_rng(0)
-    ends = rng.integers(nodes // 4, size=(2, count)) * 4 + rng.integers(4, size=count)
-    return pd.DataFrame({"source": ends[0], "target": ends[1]})
-
-
-def node_table(labels):
-    """One noisy feature of the community, so that only neighbours make it clear."""
-    ids = np.arange(400)
-    noise = np.random.default_rng(1).normal(size=400)
-    return pd.DataFrame({"id": ids, "signal": ids % 4 + noise, "label": labels(ids % 4)})
+from tables import SMALL, communities, node_table
 
 
 @pytest.mark.parametrize(
@@ -54,18 +36,6 @@ def test_numbers_and_tags_are_learned_better_than_without_the_graph(tmp_path, la
     else:
         assert ((found["probability_c"] > 0.5) == (found["id"] % 4 >= 2)).mean() > 0.9
     assert len(khop.predict(tmp_path / "run", embeddings=True)) == 1 + 16
-
-
-def test_scores_match_hand_worked_cases():
-    scores, labels = torch.tensor([3.0, 1, 1, 0]), torch.tensor([1, 1, 0, 0])
-    assert links.area_under_curve(scores, labels) == 3.5 / 4
-    tags, y = Tags(["a", "b"]), torch.tensor([[1, 0], [1, torch.nan]])
-    assert tags.score(tags.tally(torch.tensor([[1.0, 1], [-1, 1]]), y).tolist()) == 0.5
-    number = Number(10, 2)
-    assert (
-        number.score(number.tally(torch.tensor([[0.0], [1]]), torch.tensor([10.0, 14])).tolist())
-        == 0.5
-    )
 
 
 def test_a_split_by_time_tests_on_the_latest_nodes_and_sees_no_later_ones(tmp_path):
@@ -103,7 +73,8 @@ def test_training_stops_early_and_resumes_to_the_same_weights(tmp_path, monkeypa
     khop.import_tables(tmp_path / "d", communities(), nodes=node_table(lambda c: c), label="label")
     options = {**SMALL, "epochs": 200, "patience": 3}
     calm = khop.fit(tmp_path / "d", tmp_path / "calm", **options)
-    assert len(calm["history"]) == calm["best_epoch"] + 3
+    scores = [epoch["validation_accuracy"] for epoch in calm["history"]]
+    assert len(scores) == scores.index(max(scores)) + 1 + 3
 
     def interrupt(self, epoch, done, steps):
         if (epoch, done) == (3, 2):
@@ -154,11 +125,14 @@ def test_top_k_equals_brute_force_over_all_new_pairs(tmp_path, timed, monkeypatc
         khop.predict(tmp_path / "run", pairs=pd.DataFrame({"source": ["n00"], "target": ["x"]}))
 
 
-def test_top_k_leaves_out_what_is_not_new():
-    known = torch.tensor([[0, 0, 1], [0, 1, 1]])
-    scores, found = top_k.top_k(Decoder(2), torch.ones(2, 2), torch.randn(2, 2), known, 5)
-    assert scores.isfinite().tolist() == [[False, False], [True, False]]
-    assert found[1, 0] == 0
+def test_top_k_leaves_out_what_is_not_new(tmp_path):
+    pairs = [(s, t) for s in range(8) for t in range(8) if s == 0 or (s + t) % 3 or t > 5]
+    edges = pd.DataFrame(pairs, columns=["source", "target"])
+    khop.import_tables(tmp_path / "d", edges)
+    khop.fit(tmp_path / "d", tmp_path / "run", epochs=1, model="sage", **SMALL)
+    found = khop.predict(tmp_path / "run", top_k=5)
+    new = {(s, t) for s in range(8) for t in range(8) if s != t} - set(pairs)
+    assert sorted(zip(found["source"], found["target"], strict=True)) == sorted(new)
 
 
 @pytest.mark.parametrize("timed", [False, True])

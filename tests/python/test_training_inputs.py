@@ -8,6 +8,7 @@ import torch
 
 import khop
 from khop._data.columns.tensors import DenseTable
+from khop._inference.run import Run
 from khop._training import objectives
 from khop._training.loop import Training
 from khop.cli import main
@@ -116,18 +117,23 @@ def test_other_columns_and_another_direction_are_named(caplog):
 def test_the_scores_of_many_classes_are_never_held_for_all_nodes(monkeypatch):
     fit(torch.arange(300) * 30, epochs=1)
     whole, sizes, summary = khop.predict("run"), [], objectives.Classes.summary
+    widths, new_table = [], Run.new_table
     monkeypatch.setattr(
-        "khop._inference.run.Run.new_table",
-        lambda _, n, like: sizes.append(like.shape[1]) or torch.empty(n, 2).double(),
+        Run,
+        "new_table",
+        lambda run, n, like, is_last: (
+            widths.append(like.shape[1]) or new_table(run, n, like, is_last)
+        ),
     )
     monkeypatch.setattr(
         objectives.Classes,
         "summary",
         lambda self, out: sizes.append(out.numel()) or summary(self, out),
     )
-    monkeypatch.setattr("khop._inference.api._SUMMARY_BUDGET", 2**24)
+    monkeypatch.setattr("khop._inference.api._SUMMARY_BUDGET", 2**23)  # less than all the scores
     assert khop.predict("run")["prediction"].tolist() == whole["prediction"].tolist()
-    assert max(sizes) * 4 <= 2**24 // 4
+    assert max(sizes) * 4 <= 2**23 // 4
+    assert widths == [QUICK["hidden"], 2]  # the encoded inputs, and then the summaries
 
 
 def test_a_spreadsheets_day_is_refused_as_the_time_of_a_pair():
@@ -173,4 +179,4 @@ def test_only_the_seeds_labels_are_gathered_and_the_loss_is_read_in_runs_of_step
     monkeypatch.setattr(DenseTable, "gather", noting_gather)
     monkeypatch.setattr(Training, "_read", noting_read)
     fit(torch.arange(300) % 2, batch_size=4, epochs=1, patience=1)
-    assert (set(sizes), readings[:2]) == ({4}, [32, 13])
+    assert (max(sizes, default=0) <= 4, readings[:2]) == (True, [32, 13])

@@ -3,25 +3,26 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import safetensors
 import safetensors.torch
-from msgspec import Struct
+from msgspec import Struct, field
 
 from khop._base.arguments import as_choice, shown
 from khop._base.records import Format, Named, convert, explaining, naming
 from khop._data import Contents, Feature, import_record
-from khop._graph import Graph, RelationKey
-from khop._training.inputs import describe_inputs, matched_rows, stored_ids
-from khop._training.models import MODELS, Model
+from khop._graph import RelationKey
+from khop._training.defaults import SHAPING, Given
+from khop._training.goals import Goal, RankingGoal, TripleGoal, is_about_pairs
+from khop._training.models import Model, build_model
+from khop._training.models.inputs import Inputs, MismatchError, matched_rows, stored_ids
 from khop._training.notes import warn
-from khop._training.objectives import Goal, LinkGoal
-from khop._training.settings import Settings
+from khop._training.settings import CLASSIC, MODELS, PRODUCTS, VECTORS, Settings
 from khop._training.together import Tensors
 
 _OWN_NAMES = r"(checkpoint|metrics)\.json|model\.safetensors|training\.png"
-CHECKPOINT = Format("khop-checkpoint", 2, "checkpoint.json", "run", _OWN_NAMES)
+CHECKPOINT = Format("khop-checkpoint", 3, "checkpoint.json", "run", _OWN_NAMES)
 WEIGHTS = "model.safetensors"
 _IDS = "ids."  # before a learned table's name, the original ids of its rows
 _SHAPING = {"model", "hidden", "fanouts", "dropout"}  # settings for which no default can stand in
@@ -51,17 +52,27 @@ class Description(Struct):
     task: Goal
     inputs: Named[list[Feature]]
     layout: Layout
+    edge_inputs: list[list[Feature]] = field(default_factory=list)  # empty if there are none
 
     def __post_init__(self) -> None:
         goal, types = self.task, self.layout.node_types or [""]
         as_choice(self.settings.model, "settings.model", MODELS)
         if list(self.inputs) != types:
             raise ValueError(f"inputs is for the node types {list(self.inputs)}, not {types}")
-        if not isinstance(goal, LinkGoal):
+        if isinstance(goal, RankingGoal):
+            width, relations = self.settings.hidden, goal.relations
+        else:
+            width, relations = goal.objective.width, [goal.relation] if goal.relation else []
             as_choice(goal.node_type, "task.node_type", types)
-        elif goal.relation not in (known := self.layout.relations or [("", "", "")]):
-            raise ValueError(f"task.relation is {goal.relation}, but must be one of {known}")
-        width = self.settings.hidden if isinstance(goal, LinkGoal) else goal.objective.width
+        for key in set(relations).difference(known := self.layout.relations or [("", "", "")]):
+            raise ValueError(f"task.relation is {key}, but must be one of {known}")
+        has_vectors = self.settings.model in VECTORS
+        suits = isinstance(goal, RankingGoal) and relations and self.settings.decoder in PRODUCTS
+        if (has_vectors and not suits) or (isinstance(goal, TripleGoal) and not has_vectors):
+            raise ValueError("settings.model does not suit the task")
+        question = None if isinstance(goal, RankingGoal) else goal.question
+        if question and not (goal.timed and len(question.prior) == width):
+            raise ValueError("task.question does not suit the task")
         if goal.out_channels != width:
             raise ValueError(f"task.out_channels is {goal.out_channels}, but must be {width}")
 
@@ -75,9 +86,10 @@ class Checkpoint:
     def __post_init__(self) -> None:
         """The model is built before the weights are put in, so a wrong size could fill memory."""
         goal, settings, name = self.run.task, self.run.settings, CHECKPOINT.file
-        if not 0 < (layers := len(settings.fanouts)) <= len(self.weights):
+        layers, has_vectors = len(settings.fanouts), settings.model in VECTORS
+        if not has_vectors and not 0 < layers <= len(self.weights):
             raise ValueError(f"{name} has {layers} fan-outs, which do not fit {WEIGHTS}")
-        is_deep = layers > 1 or goal.timed or isinstance(goal, LinkGoal)
+        is_deep = layers > 1 or goal.timed or is_about_pairs(goal) or settings.model not in CLASSIC
         has_hidden_rows = is_deep or not self.run.inputs.get("")
         extents = [extent for weight in self.weights.values() for extent in weight.shape]
         if has_hidden_rows and settings.hidden > max(extents, default=0):
@@ -94,31 +106,49 @@ class Checkpoint:
         if None not in ways and ways[0] != ways[1]:
             warn(f"only one of {path} and the training data was imported with `undirected=True`")
 
-    def model(self, data: Contents, graph: Graph, path: Path) -> Model:
-        """For the dataset at `path`, with its messages passed on `graph`."""
+    def continued(self, given: Given) -> dict[str, Any]:
+        """The settings of a run that starts from this one. Its weights fix some of them."""
+        earlier = self.run.settings
+        fixed = {name: getattr(earlier, name) for name in SHAPING}
+        if isinstance(self.run.task, RankingGoal):  # before format 3, none was stored
+            fixed["decoder"] = earlier.decoder or "mlp"
+        for name in fixed.keys() & given.keys():
+            if given[name] != fixed[name]:
+                raise ValueError(
+                    f"`{name}` is {given[name]!r}, but the earlier run's is {fixed[name]!r}"
+                )
+        if len(given.get("fanouts", earlier.fanouts)) != len(earlier.fanouts):
+            raise ValueError(
+                f"`fanouts` needs {len(earlier.fanouts)} entries, as in the earlier run"
+            )
+        kept = {name: getattr(earlier, name) for name in ("fanouts", "dropout", "batch_size")}
+        kept |= {"split_by": "time"} if self.run.task.timed and earlier.task != "examples" else {}
+        return {name: v for name, v in {**kept, **given, **fixed}.items() if v is not None}
+
+    def model(self, data: Contents, path: Path, settings: Settings) -> Model:
+        """For the dataset at `path`, as `as_read` gives it."""
         run, weights = self.run, dict(self.weights)
         try:
-            model = Model(run.settings, run.task, run.inputs, describe_inputs(data), graph)
-        except ValueError as error:
+            model = build_model(settings, run.task, Inputs(run.inputs, run.edge_inputs), data)
+        except MismatchError as error:
             raise ValueError(f"{path} {error}") from error
         with explaining(self.folder, WEIGHTS):
             for t, name in model.learned_tables().items():
                 ids = weights.pop(_IDS + name), stored_ids(data, t)
                 weights[name] = matched_rows(weights[name], *ids)
             model.load_state_dict(weights)
-        return model.eval()
+        return model
 
 
-def write(
-    folder: Path, dataset: Path, data: Contents, settings: Settings, goal: Goal, model: Model
-) -> None:
-    path, inputs = os.path.relpath(dataset.resolve(), folder.resolve()), describe_inputs(data)
+def write(folder: Path, dataset: Path, data: Contents, model: Model) -> None:
+    path, (nodes, edges) = os.path.relpath(dataset.resolve(), folder.resolve()), model.trained
     ids = {_IDS + name: stored_ids(data, t) for t, name in model.learned_tables().items()}
     weights = {**model.cpu().state_dict(), **ids}
     _check_finite(weights, "the trained model", "lower `lr`")
     with naming(folder / WEIGHTS):
         (folder / WEIGHTS).write_bytes(safetensors.torch.save(weights))
-    CHECKPOINT.write(folder, Description(path, settings, goal, Named(inputs), Layout.of(data)))
+    about = model.settings, model.goal, Named(nodes), Layout.of(data), edges * any(edges)
+    CHECKPOINT.write(folder, Description(path, *about))
 
 
 def _check_finite(weights: Tensors, owner: str, remedy: str) -> None:

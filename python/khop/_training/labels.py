@@ -5,16 +5,9 @@ from typing import NamedTuple
 import torch
 
 from khop._base.rows import is_sparse
+from khop._training.goals import ClassGoal, LabelGoal, NumberGoal, TagGoal
 from khop._training.notes import note, warn
-from khop._training.objectives import (
-    Classes,
-    ClassGoal,
-    NodeGoal,
-    Number,
-    NumberGoal,
-    TagGoal,
-    Tags,
-)
+from khop._training.objectives import Classes, Number, Objective, Tags
 
 MOST_CLASSES = 1_000_000
 
@@ -65,14 +58,51 @@ class Labels(NamedTuple):
             return y.float().masked_fill(y.long() == -1, torch.nan)
         return (y > 0).long() if self.signs else y.long()
 
-    def goal(self, node_type: str, timed: bool, y: torch.Tensor, train: torch.Tensor) -> NodeGoal:
+    def goal(self, node_type: str, timed: bool, y: torch.Tensor, train: torch.Tensor) -> LabelGoal:
         """For all the labels, as `read` gives them."""
         if y.dim() == 2:
-            tags = Tags(self.names or list(map(str, range(y.shape[1]))))
+            tags = Tags(self._names(y))
             return TagGoal(timed, tags.width, node_type, tags)
         if y.is_floating_point():
             known = y[train].double()
             number = Number(float(known.mean()), float(known.std(correction=0)) or 1.0)
             return NumberGoal(timed, number.width, node_type, number)
-        classes = Classes(self.names or list(map(str, range(int(y.max()) + 1))))
+        names = self._names(y)
+        classes = Classes(names, int(len(names) != 2 or 2 * y[train].sum() <= len(train)))
         return ClassGoal(timed, classes.width, node_type, classes)
+
+    def _names(self, y: torch.Tensor) -> list[str]:
+        count = y.shape[1] if y.dim() == 2 else int(y.max()) + 1 if len(y) else 0
+        return self.names or list(map(str, range(count)))
+
+    def in_terms_of(self, objective: Objective, y: torch.Tensor) -> tuple[torch.Tensor, list[str]]:
+        """Labels as an earlier run numbers them, and the classes that it does not know.
+
+        Those become missing labels.
+        """
+        kind = Tags if y.dim() == 2 else Number if y.is_floating_point() else Classes
+        if type(objective) is not kind:
+            raise ValueError("the dataset has another kind of label than the run was trained on")
+        if isinstance(objective, Number):
+            return y, []
+        found, trained = self._names(y), objective.classes
+        unknown = sorted(set(found).difference(trained))
+        if y.dim() == 2:
+            places = {name: i for i, name in enumerate(found)}
+            padded = torch.cat([y, torch.full_like(y[:, :1], torch.nan)], dim=1)
+            return padded[:, [places.get(name, -1) for name in trained]], unknown
+        places = {name: i for i, name in enumerate(trained)}
+        codes = torch.tensor([*(places.get(name, -1) for name in found), -1])
+        return codes[y.clamp(min=-1)], unknown
+
+
+def is_known(y: torch.Tensor) -> torch.Tensor:
+    """Which labels, as `Labels.read` gives them, are not missing."""
+    known = ~y.isnan() if y.is_floating_point() else y >= 0
+    return known.any(dim=1) if y.dim() == 2 else known
+
+
+def without(y: torch.Tensor, hidden: torch.Tensor) -> torch.Tensor:
+    """The labels with those of a mask's rows missing."""
+    rows = hidden[:, None] if y.dim() == 2 else hidden
+    return y.masked_fill(rows, torch.nan if y.is_floating_point() else -1)

@@ -8,16 +8,26 @@ import torch
 
 from khop._base.group import Channel
 from khop._loader import Batch, Loader
-from khop._training.settings import Settings
+from khop._training.averaging import Average
+from khop._training.gradients import GradientSum
+from khop._training.scores import Outcome, merit
+from khop._training.settings import RESIDUAL, Settings
 from khop._training.task import Task, at_epoch
-from khop._training.together import Epoch, History, SavedProgress, Tensors, sum_gradients
+from khop._training.together import Epoch, History, SavedProgress, Tensors
 from khop.nn import Adam
 
 _STEPS_A_READING = 32  # how soon a loss that is not finite ends the run
 
 
+class DivergedError(ValueError):
+    """The loss is no longer finite."""
+
+
 class Watcher:
     """Hears how a run is going, and by default says nothing."""
+
+    def stage(self, is_refit: bool, epochs: int, scores: list[str]) -> None:
+        """Comes before `start`, with the most epochs and the names of the main scores."""
 
     def start(self, placement: str, epochs_done: int) -> None: ...
 
@@ -30,6 +40,8 @@ class Training:
     def __init__(self, model: torch.nn.Module, task: Task, settings: Settings, channel: Channel):
         self.model, self.task, self.settings, self.channel = model, task, settings, channel
         self.optimizer = Adam(model.parameters(), lr=settings.lr)
+        self._gradients = GradientSum(model, channel)
+        self.average = Average(model, settings.model in RESIDUAL)
         self.history = History([], 0, {})
         self.best_weights: Tensors = {}
 
@@ -38,26 +50,45 @@ class Training:
         if progress and (saved := progress.load()):
             self._restore(*saved)
         history, loader = self.history, self.task.loader("train")
-        name = f"validation_{self.task.metric}"
         watcher.start(loader.placement, len(history.epochs))
         for epoch in range(len(history.epochs) + 1, self.settings.epochs + 1):
-            if epoch > history.best_epoch + self.settings.patience:
+            if self.task.sizes["validation"] and epoch > self._last_gain() + self.settings.patience:
                 break
-            loss = self._epoch(loader, epoch, watcher)
-            score = self.score("validation") if self.task.sizes["validation"] else None
-            if score is None or (best := history.best(name)) is None or score > best:
-                history.best_epoch = epoch
-                self.best_weights = copy.deepcopy(self.model.state_dict())
-            history.epochs.append({"epoch": epoch, "loss": loss, name: score})
+            row: Epoch = {"epoch": epoch, "loss": self._epoch(loader, epoch, watcher)}
+            with self.average.applied():
+                scores = {self.task.metric: None}
+                if self.task.sizes["validation"]:
+                    with history.timing("evaluation"):
+                        scores = self.score("validation").scores  # type: ignore[assignment]
+                history.epochs.append(row | {f"validation_{n}": v for n, v in scores.items()})
+                if self._is_best():
+                    history.best_epoch = epoch
+                    self.best_weights = copy.deepcopy(self.model.state_dict())
             if progress:
                 progress.save(history, self._tensors())
             watcher.epoch(history.epochs[-1])
         self.model.load_state_dict(self.best_weights)
         return history
 
-    def score(self, part: str) -> float:
+    def _merit(self, row: Epoch) -> tuple[float, ...]:
+        """Of two epochs with one score, as on easy data, the surer one is better."""
+        names = self.task.guide, "log_loss"
+        return tuple(merit(name, row.get(f"validation_{name}")) for name in names)
+
+    def _is_best(self) -> bool:
+        *earlier, latest = self.history.epochs
+        if not (earlier and self.task.sizes["validation"]):
+            return True
+        return self._merit(latest) > self._merit(earlier[self.history.best_epoch - 1])
+
+    def _last_gain(self) -> int:
+        """The first epoch with the best score."""
+        scores = [self._merit(row)[0] for row in self.history.epochs]
+        return scores.index(max(scores)) + 1 if scores else 0
+
+    def score(self, part: str) -> Outcome:
         self.model.eval()
-        with self.history.timing("evaluation"), torch.no_grad():
+        with torch.no_grad():
             return self.task.score(self.model, part)
 
     def _epoch(self, loader: Loader, epoch: int, watcher: Watcher) -> float:
@@ -70,6 +101,7 @@ class Training:
             with self.history.timing("loading"):
                 batch = next(batches)
             loss, count = self._step(batch)
+            self.average.update((epoch - 1) * len(loader) + step)
             losses.append(loss)
             examples += count
             if step % _STEPS_A_READING == 0 or step == len(loader):
@@ -85,8 +117,7 @@ class Training:
             count = int(self.channel.sum(torch.tensor(own), "the other ranks' batches"))
         with self.history.timing("backward"):
             self.optimizer.zero_grad()
-            (loss / count).backward()
-            sum_gradients(self.model, self.channel)
+            self._gradients.backward(loss / count)
         with self.history.timing("optimizer"):
             self.optimizer.step()
         return loss.detach(), count
@@ -95,12 +126,13 @@ class Training:
         """Their sum over all ranks. On a GPU, this waits for the steps."""
         own = torch.stack(losses).cpu().double().sum()
         if not math.isfinite(total := float(self.channel.sum(own, "the other ranks' losses"))):
-            raise ValueError(f"the loss became {total}; lower `lr`, or scale the features down")
+            raise DivergedError(f"the loss became {total}; lower `lr`, or scale the features down")
         return total
 
     def _tensors(self) -> Tensors:
         moments = self.optimizer.state_dict()["state"]
         groups = {"model": self.model.state_dict(), "best": self.best_weights, **moments}
+        groups["mean"] = dict(enumerate(self.average.means))
         return {f"{g}/{name}": part for g, group in groups.items() for name, part in group.items()}
 
     def _restore(self, history: History, tensors: Tensors) -> None:
@@ -110,5 +142,7 @@ class Training:
             groups[group][name] = value
         self.model.load_state_dict(groups.pop("model"))
         self.history, self.best_weights = history, groups.pop("best")
+        for index, mean in groups.pop("mean", {}).items():
+            self.average.means[int(index)].copy_(mean)
         moments = {int(index): state for index, state in groups.items()}
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})

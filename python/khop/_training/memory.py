@@ -11,31 +11,39 @@ from khop._base.rows import is_sparse
 from khop._data import Contents
 from khop._graph import Structure, add_reverse_relations, structure_of
 from khop._sampling import Hops, hops_of, sample
-from khop._training.settings import Settings
+from khop._training import defaults
+from khop._training.goals import Goal, needs_vectors
+from khop._training.settings import NEGATIVES, RESIDUAL, VECTORS, Settings
 
 _COPIES = 5  # a weight, its gradient, Adam's two moments, and the best epoch's
 _MOST_REVERSED = 10**7  # edges; for more, an estimate is not worth building the reverses
 
 
-def _weight_bytes(data: Contents, graph: Structure, settings: Settings, outputs: int) -> int:
+def _weight_bytes(
+    data: Contents, graph: Structure, settings: Settings, outputs: int, has_vectors: bool = True
+) -> int:
     """About what one copy of the model's weights takes, with messages passed on `graph`."""
     hidden, total, first = settings.hidden, 0, settings.hidden
+    if settings.model in VECTORS:
+        return 4 * hidden * sum(graph.node_counts)
+    is_residual = settings.model in RESIDUAL
     for columns, count in zip(data.nodes, graph.node_counts, strict=True):
-        if "x" in columns and not graph.schema.typed:
+        if "x" in columns and not (graph.schema.typed or is_residual):
             first = columns["x"].shape[-1]
         else:
-            total += hidden * (columns["x"].shape[-1] if "x" in columns else count)
-    widths = [first, *[hidden] * (len(settings.fanouts) - 1), outputs]
+            total += hidden * (columns["x"].shape[-1] if "x" in columns else count * has_vectors)
+    widths = [first, *[hidden] * (len(settings.fanouts) - (not is_residual)), outputs]
     matrices = len(graph.edge_arrays) + (settings.model not in ("gcn", "gat"))
     total += matrices * sum(a * b for a, b in itertools.pairwise(widths))
     return 4 * total
 
 
 def check_model_fits(
-    data: Contents, graph: Structure, settings: Settings, outputs: int, device: torch.device
+    data: Contents, graph: Structure, settings: Settings, goal: Goal, device: torch.device
 ) -> None:
     """The system would promise the memory, and kill the process once it was used."""
-    size, limit = _weight_bytes(data, graph, settings, outputs), C.memory_limit()
+    outputs, has_vectors = goal.out_channels, settings.model not in RESIDUAL or needs_vectors(goal)
+    size, limit = _weight_bytes(data, graph, settings, outputs, has_vectors), C.memory_limit()
     size *= _COPIES - 1 if device.type == "cpu" else 1  # a learned table's gradient is sparse
     if size > limit:
         raise MemoryError(
@@ -54,7 +62,9 @@ def _outputs(data: Contents) -> int:
 
 def step_bytes(data: Contents) -> int:
     """An estimate for the default settings, from one real sample."""
-    settings, labelled = Settings(), ["y" in columns for columns in data.nodes]
+    settings, labelled = defaults.choose({}, data), ["y" in columns for columns in data.nodes]
+    if settings.model in VECTORS:
+        return _vector_bytes(data, settings)
     on_links = not any(labelled)
     graph = data.graph
     if on_links and data.schema.typed and sum(data.structure.edge_counts) <= _MOST_REVERSED:
@@ -71,6 +81,17 @@ def step_bytes(data: Contents) -> int:
     outputs = _outputs(data) or settings.hidden
     weights = _COPIES * _weight_bytes(data, whole, settings, outputs)
     return weights + _batch_bytes(data, hops_of(drawn), settings.hidden, outputs)
+
+
+def _vector_bytes(data: Contents, settings: Settings) -> int:
+    """The tables, the scores of a batch, and the links, which a run keeps in several orders."""
+    table = _weight_bytes(data, data.structure, settings, settings.hidden)
+    scores = 4 * 4 * 2 * settings.batch_size * NEGATIVES
+    return (
+        (_COPIES + 3 * len(settings.fanouts)) * table
+        + scores
+        + 300 * sum(data.structure.edge_counts)
+    )
 
 
 def _batch_bytes(data: Contents, hops: Hops, hidden: int, outputs: int) -> int:

@@ -2,15 +2,23 @@
 
 from dataclasses import dataclass
 
-from khop._base.arguments import as_choice, as_int, as_number, as_share, as_text
+from khop._base.arguments import as_choice, as_flag, as_int, as_number, as_share, as_text
 from khop._sampling import as_hops
 
 MOST_HIDDEN = 2**20
+TASKS = ("nodes", "edges", "links", "examples")
+CLASSIC = ("sage", "gcn", "gat", "monet", "rgcn", "rgat")
+RESIDUAL = ("residual", "attention")
+VECTORS = ("lightgcn", "embedding")  # they learn a vector for each node, and sample nothing
+MODELS = (*RESIDUAL, *VECTORS, *CLASSIC)
+PRODUCTS = ("dot", "distmult", "complex")
+DECODERS = (*PRODUCTS, "pair", "mlp")
+NEGATIVES = 1024  # which the links of a batch share, where a model learns vectors
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What is None is chosen to suit the dataset."""
+    """The numbers are the classic models' defaults. `defaults.py` fits the others' to the data."""
 
     task: str | None = None
     relation: str | None = None
@@ -25,6 +33,9 @@ class Settings:
     split: str | None = None
     split_by: str | None = None
     dropout: float = 0.5
+    decoder: str | None = None
+    refit: bool = False
+    local_seeds: bool = False
 
     def __post_init__(self) -> None:
         checked: dict[str, object] = {
@@ -35,15 +46,19 @@ class Settings:
         checked["fanouts"] = tuple(as_hops(self.fanouts, "`fanouts`"))
         checked["lr"] = as_number(self.lr, "`lr`", least=0)
         checked["dropout"] = as_share(self.dropout, "`dropout`")
+        checked["refit"] = as_flag(self.refit, "`refit`")
+        checked["local_seeds"] = as_flag(self.local_seeds, "`local_seeds`")
         vars(self).update(checked)  # as plain numbers, since they are stored as JSON
         if self.lr == 0:
             raise ValueError(f"`lr` is {self.lr}, but must be a positive number")
+        if self.dropout == 1:
+            raise ValueError("`dropout` is 1, but must be below 1")
         for name in ("relation", "model", "split"):
             if getattr(self, name) is not None:
                 as_text(getattr(self, name), f"`{name}`")
-        if self.task is not None:
-            as_choice(self.task, "`task`", ("nodes", "links"))
-        if self.split_by is not None:
-            as_choice(self.split_by, "`split_by`", ("random", "time"))
+        choices = {"task": TASKS, "model": MODELS, "decoder": DECODERS}
+        for name, known in {**choices, "split_by": ("random", "time")}.items():
+            if getattr(self, name) is not None:
+                as_choice(getattr(self, name), f"`{name}`", known)
         if self.split and self.split_by == "random":
             raise ValueError('give either `split` or `split_by="random"`')

@@ -1,4 +1,4 @@
-"""What the ranks of a run share: gradients, and the progress from which a run resumes."""
+"""The progress from which a run resumes, which its ranks share."""
 
 import contextlib
 import json
@@ -10,41 +10,13 @@ from pathlib import Path
 import msgspec
 import safetensors.torch
 import torch
-import torch.distributed as dist
 
 from khop._base import checksums
-from khop._base.group import Channel, awaiting
+from khop._base.group import Channel
 from khop._base.records import Count, decode, naming
 
 Tensors = dict[str, torch.Tensor]
-Epoch = dict[str, int | float | None]  # its number, its loss, and a score named after the metric
-
-
-def sum_gradients(model: torch.nn.Module, channel: Channel) -> None:
-    """Unlike DDP it takes sparse gradients on any back end, and parameters that no rank used."""
-    if channel.ranks == 1:
-        return
-    # Every rank runs the same operations, on empty tensors if need be, so these lists agree.
-    used = [(weight, weight.grad) for weight in model.parameters() if weight.grad is not None]
-    dense = [grad for _, grad in used if not grad.is_sparse]
-    flat = torch.cat([grad.flatten() for grad in dense])
-    if flat.is_cpu:
-        channel.sum(flat, "the other ranks' gradients")
-    else:
-        with awaiting("the other ranks' gradients"):
-            dist.all_reduce(flat)
-    for grad, total in zip(dense, flat.split([grad.numel() for grad in dense]), strict=True):
-        grad.copy_(total.view(grad.shape))
-    for weight, grad in used:
-        if grad.is_sparse:
-            own = grad.coalesce().cpu()
-            rows, values = (
-                channel.from_all(part, "the other ranks' embedding gradients").to(grad.device)
-                for part in (own.indices()[0], own.values())
-            )
-            weight.grad = torch.sparse_coo_tensor(
-                rows[None], values, grad.shape, check_invariants=True
-            )
+Epoch = dict[str, int | float | None]  # its number, its loss, and its validation scores
 
 
 class History(msgspec.Struct):
@@ -75,9 +47,11 @@ class SavedProgress:
     `identity` is all that decides the result. Progress with another identity is ignored.
     """
 
-    def __init__(self, out: Path, identity: object, channel: Channel) -> None:
+    def __init__(
+        self, out: Path, identity: object, channel: Channel, stage: str = "progress"
+    ) -> None:
         out = out.resolve()
-        self._path = out.with_name(f".{out.name}.progress.safetensors")
+        self._path = out.with_name(f".{out.name}.{stage}.safetensors")
         self._identity, self._channel = json.loads(json.dumps(identity)), channel
 
     def load(self) -> tuple[History, Tensors] | None:
