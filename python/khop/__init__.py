@@ -5,7 +5,7 @@ from khop._base.queue import SampleQueue
 from khop._data import Column, Dataset, Features, GraphDataset, LinkPart, split_links
 from khop._data import open_dataset as open
 from khop._graph import Block, Graph, TypedBlock, add_reverse_relations
-from khop._importer import import_tables
+from khop._importer import append_tables, import_tables
 from khop._inference import infer
 from khop._loader import (
     Batch,
@@ -28,7 +28,8 @@ from khop._sampling import (
     sample,
     subgraph,
 )
-from khop._training import fit, predict
+from khop._serving import Predictor
+from khop._training import fit, load, predict
 from khop._version import __version__
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "LinkLoader",
     "LinkPart",
     "NodeLoader",
+    "Predictor",
     "SaintLoader",
     "Sample",
     "SampleQueue",
@@ -55,11 +57,13 @@ __all__ = [
     "__version__",
     "access_probability",
     "add_reverse_relations",
+    "append_tables",
     "capture",
     "distributed",
     "fit",
     "import_tables",
     "infer",
+    "load",
     "nn",
     "open",
     "ops",

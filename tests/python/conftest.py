@@ -1,10 +1,15 @@
+import multiprocessing
 import os
+import socket
 
 import pytest
 import torch
 
 import emulated
 import khop
+
+# Tests give workers lambdas, which only a fork passes on. Other start methods have their own tests.
+multiprocessing.set_start_method("fork", force=True)
 
 HAS_GPU = torch.cuda.is_available()
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")]
@@ -78,3 +83,12 @@ def kernel_device(request):
 @pytest.fixture
 def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def port():
+    """Bound but not listening: a rank can take it, and no test that runs alongside is given it."""
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        yield str(reserved.getsockname()[1])

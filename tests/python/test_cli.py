@@ -87,7 +87,9 @@ def test_the_demo_recovers_the_communities_of_unlabelled_nodes(demo):
     assert (demo / "run" / "training.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
+def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo, tmp_path):
+    run("train", demo / "data", "--out", tmp_path / "run", "--model", "sage")
+    run("predict", tmp_path / "run", "--out", tmp_path / "p.csv")
     nodes = rows(demo / "nodes.csv")
     number = {row["id"]: i for i, row in enumerate(nodes)}
     x = torch.tensor([[float(row[f"feature_{i}"]) for i in range(8)] for row in nodes])
@@ -95,7 +97,7 @@ def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
     pairs = [(number[row["source"]], number[row["target"]]) for row in rows(demo / "edges.csv")]
     sources, targets = torch.tensor(pairs + [(b, a) for a, b in pairs if a != b]).T
     degrees = torch.bincount(targets, minlength=len(x)).clamp(min=1)[:, None]
-    weights = load_file(demo / "run" / "model.safetensors")
+    weights = load_file(tmp_path / "run" / "model.safetensors")
     for layer in range(2):
         x = x.relu() if layer else x
         left, bias, right = (
@@ -104,17 +106,20 @@ def test_predictions_equal_a_plain_forward_pass_over_the_whole_graph(demo):
         )
         mean = torch.zeros_like(x).index_add(0, targets, x[sources]) / degrees
         x = mean @ left.T + bias + x @ right.T
-    found = [float(row["probability"]) for row in rows(demo / "predictions.csv")]
+    found = [float(row["probability"]) for row in rows(tmp_path / "p.csv")]
     assert found == pytest.approx(x.softmax(1).amax(1).tolist(), abs=1e-4)
 
 
-@pytest.mark.parametrize("model", ["gcn", "gat", "monet", "rgcn", "rgat"])
+@pytest.mark.parametrize("model", ["gcn", "gat", "monet", "rgcn", "rgat", "residual", "attention"])
 @pytest.mark.slow
 def test_every_model_trains_and_predicts(model, device, tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(Path(__file__).resolve().parents[2] / "examples")
     synthetic = importlib.import_module("synthetic")
-    (synthetic.academic if model.startswith("r") else synthetic.plain)(1000).save(tmp_path / "d")
+    (synthetic.academic if model in ("rgcn", "rgat") else synthetic.plain)(1000).save(
+        tmp_path / "d"
+    )
     flags = ["--model", model, "--hidden", 16, "--batch-size", 64, "--device", device]
+    flags += ["--epochs", 5, "--lr", 0.01]
     run("train", tmp_path / "d", "--out", tmp_path / "run", *flags)
     assert ("graph in GPU memory" in capsys.readouterr().out) == (device.type == "cuda")
     assert metrics(tmp_path / "run")["test_accuracy"] > 0.9
@@ -133,7 +138,7 @@ def test_facebook_pages_reach_93_percent(tmp_path):
     data = khop.open(tmp_path / "d")
     assert data.graph.num_edges == 2 * 171_002 - 179
     assert data.nodes["x"].layout == torch.sparse_csr
-    run("train", tmp_path / "d", "--out", tmp_path / "run")
+    run("train", tmp_path / "d", "--out", tmp_path / "run", "--epochs", 5)
     assert metrics(tmp_path / "run")["test_accuracy"] >= 0.93
     run("predict", tmp_path / "run", "--out", tmp_path / "p.csv")
     truth = {row["id"]: row["page_type"] for row in rows(pages / "nodes.csv")}
@@ -195,7 +200,7 @@ def test_a_dataset_with_other_features_is_refused(demo, tmp_path, fails):
 @pytest.mark.parametrize(
     ("name", "change", "reason"),
     [
-        ("checkpoint.json", lambda b: b.replace(b'"version": 2', b'"version": 3'), "version 3"),
+        ("checkpoint.json", lambda b: b.replace(b'"version": 3', b'"version": 9'), "version 9"),
         ("checkpoint.json", lambda b: b[:50], "not JSON"),
         (
             "checkpoint.json",
@@ -348,6 +353,6 @@ def test_info_estimates_a_step_on_many_relations_within_a_factor_of_two(
     run("import", tmp_path / "d", "--edges", triples, "--relation", 2, "--no-header")
     capsys.readouterr()
     run("info", tmp_path / "d", "--json")
-    measured = 2.27e9 - 0.6e9  # the peak that docs/benchmarks.md has, less torch itself
+    measured = 0.19e9  # what a step of the default model added to the resident memory
     estimate = json.loads(capsys.readouterr().out)["memory"]["training_bytes"]
     assert measured / 2 < estimate < measured * 2

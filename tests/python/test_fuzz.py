@@ -19,12 +19,14 @@ import khop
 from damage import NUMBERS, PIECES, damaged_bytes, damaged_document, damaged_json, fuzz, resealed
 from khop._base.arguments import as_bytes
 from khop._data import contents_of
+from khop._importer.relational.plan import read_plan
 from khop._importer.spec import read_schema
 from khop._loader.sources import transport
 from khop._training import checkpoint
-from khop._training.inputs import describe_inputs
-from khop._training.models import Model
-from khop._training.objectives import Number, NumberGoal
+from khop._training.goals import NumberGoal
+from khop._training.models import build_model
+from khop._training.models.inputs import describe_inputs
+from khop._training.objectives import Number
 from khop._training.settings import Settings
 from khop.cli import main
 from support import fields, random_graph
@@ -65,10 +67,10 @@ def imported(tmp_path_factory):
     options = {"nodes": folder / "nodes.csv", "label": "pay", "feature_columns": ["age", "team"]}
     data = khop.import_tables(folder / "dataset", edges=folder / "edges.csv", **options)
     contents, goal = contents_of(data), NumberGoal(False, 1, "", Number(1.5, 0.8))
-    settings, inputs = Settings("nodes", model="sage", hidden=4), describe_inputs(contents)
-    model = Model(settings, goal, inputs, inputs, data.graph)
+    settings = Settings("nodes", model="residual", hidden=4)
+    model = build_model(settings, goal, describe_inputs(contents, settings), contents)
     (folder / "run").mkdir()
-    checkpoint.write(folder / "run", folder / "dataset", contents, settings, goal, model)
+    checkpoint.write(folder / "run", folder / "dataset", contents, model)
     return folder
 
 
@@ -180,7 +182,9 @@ def test_a_checkpoint_may_spell_a_number_as_a_long_integer(imported):
 
 
 def test_a_damaged_checkpoint_is_refused_or_predicts(stored, imported):
+    latest = shutil.copytree(Path(__file__).parent / "format3", stored / "latest")
     runs = [stored / "nodes-run", stored / "links-run", imported / "run"]
+    runs += [latest / f"{name}-run" for name in ("edges", "ranking", "triples")]
 
     def predict(run):
         for column in khop.predict(run).values():
@@ -191,12 +195,12 @@ def test_a_damaged_checkpoint_is_refused_or_predicts(stored, imported):
         with changed(run / "checkpoint.json", lambda data: resealed(damaged_json(rng, data))):
             return admitted(lambda: predict(run), run.parent, "the run")
 
-    fuzz(target, 200)
+    fuzz(target, 300)
 
 
 def test_a_damaged_schema_is_refused_or_well_typed(tmp_path):
     def read():
-        spec = read_schema(tmp_path / "schema.toml")
+        spec = read_schema(tmp_path / "schema.toml", read_plan)
         for edges in spec.edges:
             assert {edges.source_type, edges.target_type} <= spec.nodes.keys()
             assert edges.file.parent.is_relative_to(tmp_path) or edges.file.is_absolute()
@@ -276,7 +280,7 @@ def test_a_damaged_record_breaks_the_transport_or_arrives_whole(monkeypatch):
 
     def receive(receiver):
         for name, tensor in receiver.receive().items():
-            assert tensor.clone().nbytes == result[name].nbytes
+            assert tensor.view(torch.uint8).clone().nbytes == result[name].nbytes
 
     def target(rng):
         ours, theirs = multiprocessing.Pipe()

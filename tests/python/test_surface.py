@@ -22,7 +22,9 @@ PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__", "__contains__", "
 
 
 def signature(function):
-    whole = inspect.signature(function)
+    """With the private arguments that a wrapper accepts, and hides from readers."""
+    hides = any(name[0] == "_" for name in getattr(function, "__kwdefaults__", None) or ())
+    whole = inspect.signature(function, follow_wrapped=not hides)
     shown = [p for p in whole.parameters.values() if p.name != "self"]
     shown = [p.replace(annotation=p.empty) for p in shown]
     text = str(whole.replace(parameters=shown, return_annotation=whole.empty))

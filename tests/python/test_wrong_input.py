@@ -50,6 +50,7 @@ NOT_BUILT_BY_USERS = {khop.Batch, khop.Block, khop.Graph, khop.LinkBatch, khop.L
 NOT_BUILT_BY_USERS |= {khop.Sample, khop.Timings, khop.TypedBlock, khop.GraphBatch, dgl.DGLGraph}
 INHERITED = {nn.Layer, nn.Adam, dgl.DGLError}
 ALWAYS_RAISE = {dgl.dataloading.BlockSampler.sample_blocks, khop.pyg.GraphSAINTNodeSampler.__call__}
+ALWAYS_RAISE |= {khop.distributed.serve}  # on any rank but a server
 LOOK_UPS = {khop.TypedBlock.__getitem__}  # a mapping raises KeyError
 PROTOCOLS = (khop.Column, khop.Sampler, dgl.dataloading.Sampler)  # users write these
 
@@ -60,7 +61,7 @@ def public_callables(module):
             yield from public_callables(value)
         elif any(value is protocol for protocol in PROTOCOLS):
             continue
-        elif callable(value) and value not in NOT_BUILT_BY_USERS | INHERITED:
+        elif callable(value) and value not in NOT_BUILT_BY_USERS | INHERITED | ALWAYS_RAISE:
             yield value
         for name, method in inspect.getmembers(value) if isinstance(value, type) else ():
             public = not name.startswith("_") or name in ("__call__", "__getitem__")
@@ -69,14 +70,18 @@ def public_callables(module):
                 public
                 and own
                 and inspect.isroutine(method)
+                and callable(method)  # which a cached property is not
                 and method not in LOOK_UPS | ALWAYS_RAISE
             ):
                 yield definition(method)
 
 
-def test_the_table_has_every_public_argument():
+@pytest.mark.filterwarnings("ignore")
+def test_the_table_has_every_public_argument(monkeypatch):
+    monkeypatch.setattr("khop.dgl._seeds._generator", None)
     covered = {}
     for call in (call for group in GROUPS for call in group()):
+        call.run()  # later calls open what this one stores
         covered.setdefault(definition(call.function), set()).update(call.arguments, call.ignores)
     missing = [
         f"{function.__qualname__}({name})"

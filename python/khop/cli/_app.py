@@ -12,11 +12,15 @@ from collections.abc import Iterator, Sequence
 import typer
 
 from khop._base.engine import C
+from khop._base.extras import MissingExtraError
+from khop.cli._append import append
 from khop.cli._doctor import doctor
 from khop.cli._import import import_
 from khop.cli._info import info
 from khop.cli._partition import partition
 from khop.cli._predict import predict
+from khop.cli._schema import schema
+from khop.cli._serve import serve
 from khop.cli._train import train
 
 app = typer.Typer(
@@ -27,9 +31,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("import")(import_)
-for command in (info, train, predict, partition, doctor):
+for command in (schema, append, info, train, predict, serve, partition, doctor):
     app.command()(command)
 
+_FLAG_NAMES = {"from-run": "from"}  # where Python cannot have the flag's name
 _QUOTES = "\"'"
 # The first half passes over quoted text, which is the user's. An apostrophe opens no quote, and
 # a span must stand as a word of its own, which one inside a file's name does not.
@@ -48,7 +53,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
             typer.main.get_command(app).main(arguments, prog_name="khop")
     except SystemExit as stop:
         return int(stop.code or 0)
-    except (ValueError, TypeError, IndexError, OSError, MemoryError, C.CudaError) as error:
+    except (
+        ValueError,
+        TypeError,
+        IndexError,
+        OSError,
+        MemoryError,
+        MissingExtraError,
+        C.CudaError,
+    ) as error:
         print(f"khop: {with_flags(_one_line(error))}", file=sys.stderr)
         return 1
     except RuntimeError as error:
@@ -66,6 +79,7 @@ def with_flags(message: str) -> str:
 
     def rewrite(span: re.Match[str]) -> str:
         name, value = (span["name"] or "").replace("_", "-"), span["value"]
+        name = _FLAG_NAMES.get(name, name)
         flag = f"--no-{name}" if value == "False" else f"--{name}"
         if flag not in flags or value == "None":
             return span[0]

@@ -39,7 +39,7 @@ def import_(
         bool | None,
         typer.Option("--header/--no-header", help="Whether the first row names the columns."),
     ] = None,
-    schema: Annotated[Path | None, _option("FILE", "A typed graph's tables, in TOML.")] = None,
+    schema: Annotated[Path | None, _option("FILE", "A typed graph or a database, in TOML.")] = None,
     drop: Annotated[
         list[str] | None, _option("WHAT,...", f"Leave out rows: {', '.join(DROPPABLE)}.")
     ] = None,
@@ -53,10 +53,17 @@ def import_(
     memory: Annotated[
         str, typer.Option(metavar="SIZE", help="Memory for joining and sorting.")
     ] = "1GiB",
+    edge_features: Annotated[str | None, _option("COL,...", "The edge table's features.")] = None,
+    edge_label: Annotated[str | None, _option("COL", "Each edge's label.")] = None,
+    text_model: Annotated[
+        str | None, _option("NAME", "A sentence-transformers model or folder, for free text.")
+    ] = None,
+    quantize: Annotated[str | None, _option("int8", "Store node features in a byte each.")] = None,
 ) -> None:
     """Make a dataset from tables."""
     options = dict(locals())  # they have the names of the function's arguments
-    options["feature_columns"] = None if feature_columns is None else _items(feature_columns)
+    for name in ("feature_columns", "edge_features"):
+        options[name] = None if options[name] is None else _items(options[name])
     options["drop"] = _items(",".join(drop or []))
     data = import_tables(options.pop("dataset"), **options)
     print(f"Wrote {dataset}: " + "\n".join(describe_contents(contents(data))))

@@ -12,7 +12,7 @@ from rich.filesize import decimal
 import khop
 from khop._base.records import naming
 from khop._base.rows import is_sparse
-from khop._data import DATASET, Contents, contents_of, verify_stored
+from khop._data import DATASET, Contents, Quantized, contents_of, verify_stored
 from khop._graph import Structure
 from khop._training import step_bytes
 from khop.cli._summary import contents, describe_contents, relation_name
@@ -83,7 +83,8 @@ def _memory(data: Contents) -> dict[str, int]:
     """Bytes that are mapped, and an estimate of a default training step."""
     mapped = 0
     for _, table in data.tables():
-        column = table.host_rows()
+        column = table.stored()
+        column = column.codes if isinstance(column, Quantized) else column
         stored = column.values() if is_sparse(column) else column
         mapped += stored.nbytes + (8 * (len(stored) + len(column)) if is_sparse(column) else 0)
     return {

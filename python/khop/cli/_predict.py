@@ -28,13 +28,33 @@ def predict(
     top_k: Annotated[
         int | None, typer.Option(metavar="K", help="Each node's best new links; 10 by default.")
     ] = None,
+    nodes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Only these ids, or sources; with a relation if several."
+        ),
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="What moved each node's score most.")
+    ] = False,
+    examples: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Rows of an id and a time, as in training.")
+    ] = None,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
 ) -> None:
     """Predict labels or links, by the original ids."""
     check_output(out)
     with joined_ranks(device) as own_device:
         columns = predict_run(
-            run, dataset=dataset, embeddings=embeddings, pairs=pairs, top_k=top_k, device=own_device
+            run,
+            dataset=dataset,
+            embeddings=embeddings,
+            pairs=pairs,
+            top_k=top_k,
+            nodes=nodes,
+            explain=explain,
+            examples=examples,
+            device=own_device,
         )
         first = rank() == 0
     if not first:

@@ -1,13 +1,24 @@
 """`khop train`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from khop._training import MODELS, Epoch, Settings, Watcher
+from khop import distributed
+from khop._training import (
+    DECODERS,
+    MODELS,
+    Epoch,
+    Request,
+    Settings,
+    Watcher,
+    examples_asked,
+    spelled,
+)
 from khop._training import train as train_run
 from khop.cli._ranks import joined_ranks
 
@@ -15,9 +26,13 @@ from khop.cli._ranks import joined_ranks
 class _Display(Watcher):
     """A bar on a terminal, and a line for each epoch anywhere."""
 
-    def __init__(self, progress: Progress, epochs: int) -> None:
-        self._progress, self._epochs = progress, epochs
-        self._bar = progress.add_task("starting", total=None)
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._bar = progress, progress.add_task("starting", total=None)
+
+    def stage(self, is_refit: bool, epochs: int, scores: list[str]) -> None:
+        self._epochs, self._names = epochs, ["loss", *(f"validation_{name}" for name in scores)]
+        if is_refit:
+            print("Training again, on the validation examples too", flush=True)
 
     def start(self, placement: str, epochs_done: int) -> None:
         if epochs_done:
@@ -26,17 +41,20 @@ class _Display(Watcher):
             print(f"Training on {placement}", flush=True)
 
     def step(self, epoch: int, done: int, steps: int) -> None:
-        done, total = (epoch - 1) * steps + done, self._epochs * steps
-        label = f"epoch {epoch}/{self._epochs}"
-        self._progress.update(self._bar, description=label, completed=done, total=total)
+        self._progress.update(self._bar, description=f"epoch {epoch}", completed=done, total=steps)
 
     def epoch(self, summary: Epoch) -> None:
-        scores = [
-            f"{name.replace('_', ' ')} {value:.4f}"
-            for name, value in summary.items()
-            if isinstance(value, float)
-        ]
-        print(f"epoch {summary['epoch']}/{self._epochs}: {', '.join(scores)}", flush=True)
+        shown = _listed({name: summary.get(name) for name in self._names})
+        print(f"epoch {summary['epoch']}/{self._epochs}: {shown}", flush=True)
+
+
+def _listed(scores: Mapping[str, float | None]) -> str:
+    return ", ".join(f"{spelled(name)} {v:.4f}" for name, v in scores.items() if v is not None)
+
+
+def _option(text: str, metavar: str | None = None) -> object:
+    """The default of such an option is the classic models'. The others' follow the data."""
+    return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
 def parse_fanouts(text: str) -> tuple[int, ...]:
@@ -47,19 +65,17 @@ def parse_fanouts(text: str) -> tuple[int, ...]:
 
 
 def train(
+    context: typer.Context,
     dataset: Annotated[Path, typer.Argument(help="A dataset, or its partitions.")],
     out: Annotated[Path, typer.Option(metavar="RUN", help="The folder to write.")],
-    model: Annotated[
-        str | None,
-        typer.Option(help=f"One of: {', '.join(MODELS)}. Default: sage, or rgcn if typed."),
-    ] = None,
-    hidden: Annotated[int, typer.Option(help="The hidden layers' width.")] = Settings.hidden,
+    model: Annotated[str | None, _option(f"One of: {', '.join(MODELS)}.")] = None,
+    hidden: Annotated[int, _option("The hidden layers' width.")] = Settings.hidden,
     fanouts: Annotated[
-        str, typer.Option(metavar="N,...", help="Neighbours drawn in each layer; -1 takes all.")
+        str, _option("Neighbours drawn in each layer; -1 takes all.", "N,...")
     ] = ",".join(map(str, Settings.fanouts)),
-    batch_size: Annotated[int, typer.Option(help="Seeds in a batch.")] = Settings.batch_size,
-    epochs: Annotated[int, typer.Option(help="Passes, at most.")] = Settings.epochs,
-    lr: Annotated[float, typer.Option(help="Adam's learning rate.")] = Settings.lr,
+    batch_size: Annotated[int, _option("Examples in a batch.")] = Settings.batch_size,
+    epochs: Annotated[int, _option("Passes, at most.")] = Settings.epochs,
+    lr: Annotated[float, _option("Adam's learning rate.")] = Settings.lr,
     seed: Annotated[int, typer.Option(help="Fixes the split and every draw.")] = Settings.seed,
     split: Annotated[
         str | None,
@@ -73,29 +89,64 @@ def train(
         ),
     ] = None,
     task: Annotated[
-        str | None, typer.Option(metavar="nodes|links", help="Default: nodes if there are labels.")
+        str | None,
+        typer.Option(metavar="nodes|edges|links", help="Default: whatever has labels, else links."),
     ] = None,
     relation: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The relation whose links to learn.")
+        str | None, typer.Option(metavar="NAME", help="The relation to learn; by default all.")
     ] = None,
     patience: Annotated[
-        int, typer.Option(help="Stop after this many epochs without a better one.")
+        int, _option("Stop after this many epochs without a better one.")
     ] = Settings.patience,
     device: Annotated[str, typer.Option(help="cpu, cuda or cuda:N.")] = "cpu",
+    decoder: Annotated[str | None, _option(f"For links: {', '.join(DECODERS)}.")] = None,
+    dropout: Annotated[float, _option("The share of hidden values to drop.")] = Settings.dropout,
+    test_edges: Annotated[
+        str | None, _option("Links that the dataset lacks, to be the test part.", "FILE")
+    ] = None,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Then train again, on the validation examples too.")
+    ] = False,
+    search: Annotated[int | None, _option("First try this many settings.", "N")] = None,
+    from_run: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Start from this run's weights.")
+    ] = None,
+    examples: Annotated[str | None, _option("Rows of an id, a time and a label.", "FILE")] = None,
+    node_type: Annotated[str | None, _option("The examples' table or node type.", "TYPE")] = None,
+    id: Annotated[str | None, _option("The examples' ids.", "COL")] = None,
+    time: Annotated[str | None, _option("Their times.", "COL")] = None,
+    label: Annotated[str | None, _option("Their labels.", "COL")] = None,
+    label_kind: Annotated[str | None, _option("class, multi-label or number.", "KIND")] = None,
+    time_format: Annotated[str | None, _option("For dates such as %d/%m/%Y.", "FORMAT")] = None,
+    horizon: Annotated[
+        str | None, _option("How long after its time a label is known, such as 30d.", "SPAN")
+    ] = None,
+    local_seeds: Annotated[
+        bool, typer.Option("--local-seeds", help="On partitions, keep each rank to its own seeds.")
+    ] = False,
+    servers: Annotated[
+        int, _option("Under torchrun, the last N ranks hold the partitions and sample.", "N")
+    ] = 0,
 ) -> None:
-    """Train a model on node labels or on links."""
-    hops = parse_fanouts(fanouts)
-    settings = Settings(
-        task, relation, model, hidden, hops, batch_size, epochs, patience, lr, seed, split, split_by
-    )
-    with joined_ranks(device) as own_device:
+    """Train a model on labels or on links. What is left out is chosen to suit the data."""
+    options: dict[str, Any] = dict(locals()) | {"fanouts": parse_fanouts(fanouts)}
+    sources = {name: context.get_parameter_source(name) for name in Settings.__dataclass_fields__}
+    given = {name: options[name] for name, how in sources.items() if how and how.name != "DEFAULT"}
+    Settings(**given)  # checked before the ranks join
+    request = Request(given, from_run, search, test_edges, examples_asked(examples, options))
+    with joined_ranks(device, servers) as own_device:
+        if distributed.is_server():
+            distributed.serve(dataset)
+            return
         console = Console()
         with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-            metrics = train_run(dataset, out, settings, _Display(progress, epochs), own_device)
+            metrics = train_run(dataset, out, request, _Display(progress), own_device)
+        main = dict.fromkeys([metrics.task.metric, metrics.task.guide])
+        test = {name: v for name, v in (main | metrics.test.scores).items() if name != "log_loss"}
         print(
-            f"Test {metrics.metric} {metrics.test:.4f} on {metrics.split_sizes['test']:,} "
-            f"examples, with the weights of epoch {metrics.history.best_epoch}"
+            f"Test {_listed(test)} on {metrics.split_sizes['test']:,} examples, with the weights "
+            f"of epoch {metrics.history.best_epoch}"
         )
-        rules = [f"{rule} {score:.4f}" for rule, score in metrics.baselines.items()]
-        print(f"Without a graph network: {', '.join(rules)}")
+        rules = {rule: scores.get(metrics.task.guide) for rule, scores in metrics.baselines.items()}
+        print(f"Without a graph network, by {spelled(metrics.task.guide)}: {_listed(rules)}")
         print(f"Wrote {out}: the checkpoint, metrics.json and training.png")

@@ -112,15 +112,18 @@ def batch_num_nodes(self: DGLGraph, ntype: str | None = None) -> torch.Tensor:
 
 
 def batch_num_edges(self: DGLGraph, etype: EdgeType | None = None) -> torch.Tensor:
+    """How many edges each graph of the batch has."""
     frame = parts_of(self, "batch_num_edges").relation(etype).edge
     return frame.batch_sizes().to(self.idtype, copy=True)
 
 
 def set_batch_num_nodes(self: DGLGraph, val: ArrayLike | Mapping[str, ArrayLike]) -> None:
+    """Declares how many nodes each graph of the batch has."""
     g = parts_of(self, "set_batch_num_nodes")
     _set_sizes(g.nodes, g.by_node_type(val), "val")
 
 
 def set_batch_num_edges(self: DGLGraph, val: ArrayLike | Mapping[Any, ArrayLike]) -> None:
+    """Declares how many edges each graph of the batch has."""
     g = parts_of(self, "set_batch_num_edges")
     _set_sizes(g.edges, g.by_relation(val), "val")

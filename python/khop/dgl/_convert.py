@@ -61,6 +61,7 @@ def bipartite_from_scipy(
     idtype: torch.dtype | None = None,
     device: Device | None = None,
 ) -> DGLGraph:
+    """A graph with an edge from each entry's row, of `utype`, to its column, of `vtype`."""
     key = as_text(utype, "utype"), as_text(etype, "etype"), as_text(vtype, "vtype")
     return _of_matrix(sp_mat, key, eweight_name, idtype, device)
 

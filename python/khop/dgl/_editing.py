@@ -37,6 +37,7 @@ def _longer(old: Frame, count: int, data: NewFields) -> Frame:
 
 
 def add_nodes(g: DGLGraph, num: int, data: NewFields = None, ntype: str | None = None) -> DGLGraph:
+    """A new graph with `num` more nodes, whose fields are `data` or else zeros."""
     parts = parts_of(g, "add_nodes").not_a_block("add_nodes").copy(Frame.unbatched)
     frame = parts.node_frame(ntype)
     longer = _longer(frame, as_int(num, "num", most=MAX_NODES - frame.count), data)

@@ -74,6 +74,7 @@ def joining(one: Relation, pairs: torch.Tensor) -> tuple[torch.Tensor, torch.Ten
 
 
 def has_edges_between(self: DGLGraph, u: Ids, v: Ids, etype: EdgeType | None = None) -> Any:
+    """Whether an edge runs from each of `u` to its partner in `v`."""
     one = parts_of(self, "has_edges_between").relation(etype)
     pairs = paired(one.src.rows(u, "u"), one.dst.rows(v, "v"))
     found = joining(one, pairs)[0].bincount(minlength=pairs.shape[1]) > 0

@@ -60,6 +60,7 @@ def readout_edges(
     op: str = "sum",
     etype: EdgeType | None = None,
 ) -> torch.Tensor:
+    """Reduces the edge field `feat` to one row for each graph of the batch."""
     return _readout(_edges(graph, etype), feat, weight, op)
 
 
@@ -76,6 +77,7 @@ def _named(op: str) -> tuple[Any, Any]:
 
     for function, name in ((of_nodes, f"{op}_nodes"), (of_edges, f"{op}_edges")):
         function.__name__ = function.__qualname__ = name
+        function.__doc__ = f"The {op} of the field `feat` over each graph of the batch."
     return of_nodes, of_edges
 
 
@@ -91,6 +93,7 @@ def softmax_nodes(graph: DGLGraph, feat: str, *, ntype: str | None = None) -> to
 
 
 def softmax_edges(graph: DGLGraph, feat: str, *, etype: EdgeType | None = None) -> torch.Tensor:
+    """The softmax of the edge field `feat` within each graph of the batch."""
     frame = _edges(graph, etype)
     return edge_softmax(members_of(frame), _field(frame, feat, "feat"))
 
@@ -112,4 +115,5 @@ def broadcast_nodes(
 def broadcast_edges(
     graph: DGLGraph, graph_feat: torch.Tensor, *, etype: EdgeType | None = None
 ) -> torch.Tensor:
+    """Gives each edge its graph's row of `graph_feat`."""
     return _broadcast(_edges(graph, etype), graph_feat)

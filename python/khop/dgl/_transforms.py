@@ -81,6 +81,7 @@ def add_self_loop(
 
 
 def remove_self_loop(g: DGLGraph, etype: EdgeType | None = None) -> DGLGraph:
+    """A new graph without the edges that run from a node to itself."""
     parts = parts_of(g, "remove_self_loop")
     relation = _within_one_type(parts, etype, "remove_self_loop")
     kept = C.ids_without_loops(*_in_engine(parts, relation.key))

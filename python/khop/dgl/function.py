@@ -19,26 +19,32 @@ def _field(name: object) -> str:
 
 
 def copy_u(u: str, out: str) -> Message:
+    """Sends the source's field `u` as the message `out`."""
     return Message(("src",), (_field(u),), _field(out))
 
 
 def copy_e(e: str, out: str) -> Message:
+    """Sends the edge's field `e` as the message `out`."""
     return Message(("edge",), (_field(e),), _field(out))
 
 
 def sum(msg: str, out: str) -> Reducer:
+    """Puts the sum of each node's messages `msg` into its field `out`."""
     return Reducer("sum", _field(msg), _field(out))
 
 
 def mean(msg: str, out: str) -> Reducer:
+    """Puts the mean of each node's messages `msg` into its field `out`."""
     return Reducer("mean", _field(msg), _field(out))
 
 
 def max(msg: str, out: str) -> Reducer:
+    """Puts the maximum of each node's messages `msg` into its field `out`."""
     return Reducer("max", _field(msg), _field(out))
 
 
 def min(msg: str, out: str) -> Reducer:
+    """Puts the minimum of each node's messages `msg` into its field `out`."""
     return Reducer("min", _field(msg), _field(out))
 
 
@@ -48,6 +54,7 @@ def _binary(left: str, op: str, right: str) -> Callable[[str, str, str], Message
         return Message((_PLACES[left], _PLACES[right]), fields, _field(out), op)
 
     message.__name__ = message.__qualname__ = f"{left}_{op}_{right}"
+    message.__doc__ = f"Sends `{op}` of a field of {left} and one of {right} as the message `out`."
     return message
 
 

@@ -126,6 +126,7 @@ _NAMED |= {
 }
 for _name, _function in _NAMED.items():
     _function.__name__ = _function.__qualname__ = _name
+    _function.__doc__ = "`gspmm` or `gsddmm`, with the operands and operations in its name."
 globals().update(_NAMED)
 __all__ += _NAMED
 
@@ -145,4 +146,5 @@ def segment_reduce(seglen: torch.Tensor, value: torch.Tensor, reducer: str = "su
 
 
 def segment_softmax(seglen: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """The softmax within each run of seglen[i] rows."""
     return own.edge_softmax(_segments(seglen, value), value)

@@ -9,6 +9,7 @@ import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.data.storage import BaseStorage
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
+from torch_geometric.utils import is_sparse as is_sparse_in_pyg
 
 from khop._base.arguments import ArrayLike
 from khop._data import Dataset, contents_of, dataset_of
@@ -68,7 +69,7 @@ class Attributes:
         for name, value in store.items():
             if name in STRUCTURE:
                 continue
-            if not belongs(name):
+            if _is_adjacency(store, name) or not belongs(name):
                 _check_shared(store, name)
                 continue
             key, dim = (of_edges, owner, name), self.blank.__cat_dim__(name, value, store)
@@ -183,11 +184,18 @@ class Attributes:
         return [(torch.stack([both.row, both.col]), both.edge)]
 
 
+def _is_adjacency(store: BaseStorage, name: str) -> bool:
+    """PyG joins these along two axes, and before 2.7 fails when asked whose attribute one is."""
+    return "adj" in name and is_sparse_in_pyg(store[name])
+
+
 def _check_shared(store: BaseStorage, name: str) -> None:
     """Refuses an attribute that every batch would get whole, though it follows the nodes."""
     value, is_of_edges = store[name], "edge_index" in store or "adj_t" in store
     is_sparse = hasattr(value, "tocsr") or getattr(value, "layout", torch.strided) != torch.strided
-    if not is_sparse or store.is_node_attr(name) or store.is_edge_attr(name):
+    if not is_sparse or (
+        not _is_adjacency(store, name) and (store.is_node_attr(name) or store.is_edge_attr(name))
+    ):
         return
     sizes = tuple(store.size()) if is_of_edges else (store.num_nodes,) * 2
     if getattr(value, "shape", ())[:2] in (sizes, sizes[::-1]):

@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 from torch_geometric.sampler import NumNeighbors
 from torch_geometric.sampler.base import SubgraphType
+from torch_geometric.typing import EdgeTypeStr
 
 from khop._base.arguments import (
     INT64_MAX,
@@ -242,8 +243,13 @@ def _fanouts(num_neighbors: NumNeighborsLike, graph: Graph) -> object:
         num_neighbors = NumNeighbors(hops)
     if not isinstance(num_neighbors, NumNeighbors):
         return as_hops(num_neighbors, "num_neighbors")
-    if graph.relations is None and isinstance(num_neighbors.values, dict):
-        raise TypeError("num_neighbors must be a list, since the graph has no edge types")
+    if isinstance(num_neighbors.values, dict):
+        if graph.relations is None:
+            raise TypeError("num_neighbors must be a list, since the graph has no edge types")
+        if unknown := num_neighbors.values.keys() - set(map(EdgeTypeStr, graph.relations)):
+            raise ValueError(
+                f"num_neighbors has the edge type {min(unknown)!r}, which the graph lacks"
+            )
     # A copy, as NumNeighbors remembers its answer for the first graph that asks.
     return NumNeighbors(num_neighbors.values, num_neighbors.default).get_values(graph.relations)
 

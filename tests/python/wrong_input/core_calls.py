@@ -60,6 +60,9 @@ def core_calls():
         time=Given({TO: WHEN}, f"{TIMES} no_keys"),
         node_time=Given({"a": WHEN[:6]}, f"{TIMES} no_keys"),
     )
+    timed = khop.Graph.from_edges(EDGES, weight=E, time=WHEN, node_time=WHEN[:6])
+    born = {"node_time": Given(WHEN[:6], f"{TIMES} no_items")}  # of no new nodes
+    yield Call(timed.append, khop.Graph.in_degrees, edge_index=pairs, **sizes | born)
     yield Call(GRAPH.to, device=DEVICE)
     yield Call(khop.add_reverse_relations, graph=TYPED)
     yield Call(
@@ -85,6 +88,8 @@ def core_calls():
         cliques=Given([[0, 1]], "no_items ragged"),
         host="auto",
     )
+    any_length = Given(X, f"{FIELD} array list shorter longer", "rows")  # with no scores to match
+    yield Call(khop.Features, x=any_length, device=DEVICE, quantize="int8")
     table = khop.Features(X, "cpu", 32)
     yield Call(table.__getitem__, ids=Given(SEEDS, IDS))
     yield Call(table.hit_rates, reset=False)
@@ -130,7 +135,7 @@ def core_calls():
     options |= dict.fromkeys(["shuffle", "drop_last", "distributed", "mixed"], False)
     options |= {"data": DATA, "batch_size": 2, "device": DEVICE, "transform": lambda batch: batch}
     options |= {"fetch": Given(["x"], "no_items no_keys more_items"), "num_workers": 0}
-    yield Call(khop.NodeLoader, node_ids, pad=False, **timed, **options)
+    yield Call(khop.NodeLoader, node_ids, pad=False, local_seeds=False, **timed, **options)
     yield Call(khop.capture, step=lambda batch: None)
     yield Call(
         khop.LinkLoader,
@@ -181,6 +186,7 @@ def core_calls():
         True,
         device=DEVICE,
         timeout=Given(90.0, "fraction scalar"),
+        servers=0,
     )
     yield Call(
         khop.distributed.partition,
@@ -198,6 +204,7 @@ def core_calls():
         cache=0,
         random_seed=Given(1, "minus none"),
     )
+    yield Call(khop.distributed.own_nodes, data=khop.open(HERE / "parts"))
 
 
 def table_calls():
@@ -225,6 +232,10 @@ def table_calls():
         drop=Given(["dangling"], "no_items more_items"),
         time_format=Given(None, "text"),
         memory=Given("1GiB", "zero"),
+        edge_features=Given(None, f"{column.may} no_items no_keys texts set"),
+        edge_label=column,
+        text_model=Given(None, "text"),
+        quantize=None,
     )
     name = Given(None, "none text")
     yield Call(
@@ -235,13 +246,22 @@ def table_calls():
         dataset=PATH._replace(value=HERE / "imported"),
         out=PATH._replace(value=HERE / "run"),
         device=DEVICE,
-        **dict.fromkeys(["task", "model", "split_by"], Given(None, "none")),
+        **dict.fromkeys(["task", "model", "split_by", "decoder"], Given(None, "none")),
         **dict.fromkeys(["relation", "split"], name),
         **dict.fromkeys(["hidden", "batch_size", "epochs", "patience", "seed"], 1),
         fanouts=Given((2,), "more_items", "fan-out"),
         lr=Given(0.1, "fraction scalar huge"),
         dropout=0.1,
+        refit=False,
+        local_seeds=False,
+        from_run=Given(None, "text"),
+        search=None,
+        test_edges=None,
+        **dict.fromkeys(["examples", "node_type", "id", "time", "label", "label_kind"]),
+        **dict.fromkeys(["time_format", "horizon"]),
     )
+    stored = {"run": HERE / "run", "dataset": HERE / "imported"}
+    yield Call(khop.load, **{n: PATH._replace(value=v) for n, v in stored.items()}, device=DEVICE)
     yield Call(
         khop.predict,
         run=PATH._replace(value=HERE / "run"),
@@ -249,5 +269,29 @@ def table_calls():
         embeddings=False,
         pairs=None,
         top_k=None,
+        nodes=Given(None, "text set texts no_keys", "false"),
+        explain=False,
+        examples=None,
         device=DEVICE,
     )
+    paths = {name: PATH._replace(value=path) for name, path in stored.items()}
+    yield Call(
+        khop.Predictor,
+        khop.Predictor.close,
+        **paths,
+        device=DEVICE,
+        writable=False,
+        cache=Given("1GiB", "zero"),
+        queue=9,
+    )
+    with khop.Predictor(HERE / "run", writable=True) as predictor:
+        ids = Given([0, 1], "more_items", "id")
+        yield Call(
+            predictor.predict, ids=ids, **dict.fromkeys(["pairs", "relation", "time", "top_k"])
+        )
+        tables = {
+            "edges": Given(HERE / "edges.csv", frame),
+            "nodes": Given(None, f"{frame} no_items"),
+        }
+        yield Call(predictor.append, None, "", True, **tables)
+    yield Call(khop.append_tables, None, "", True, path=paths["dataset"], **tables)

@@ -5,8 +5,23 @@ import torch
 import khop
 import khop.pyg
 from khop import nn, ops
-from wrong_input.examples import BACK, BY_TYPE, DATA, GRAPH, TO, TYPED, E, X, on_graph, on_typed
-from wrong_input.values import ANY_ROWS, INTEGERS, SIGNED, VALUES, Call, Given
+from wrong_input.examples import (
+    BACK,
+    BY_TYPE,
+    DATA,
+    DEVICE,
+    GRAPH,
+    HERE,
+    PATH,
+    SEEDS,
+    TO,
+    TYPED,
+    E,
+    X,
+    on_graph,
+    on_typed,
+)
+from wrong_input.values import ANY_ROWS, IDS, INTEGERS, SIGNED, VALUES, Call, Given
 
 
 def operator_calls():
@@ -113,3 +128,9 @@ def layer_calls():
         x=Given({"a": X}, rows.may),
     )
     yield Call(nn.Adam(nn.GCNConv(1, 1).parameters()).step, closure=lambda: 0)
+    sizes = {"num_nodes": 6, "channels": 2, "lr": Given(0.1, "fraction scalar huge")}
+    yield Call(nn.ShardedEmbedding, **sizes, device=DEVICE, random_seed=Given(1, "minus none"))
+    table, path = nn.ShardedEmbedding(6, 2), PATH._replace(value=HERE / "embedding")
+    yield Call(table, ids=Given(SEEDS, IDS))
+    yield Call(table.save, path=path)
+    yield Call(table.load, path=path)

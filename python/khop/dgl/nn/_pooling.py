@@ -31,14 +31,20 @@ class _Pooling(torch.nn.Module):
 
 
 class SumPooling(_Pooling):
+    """The sum of each graph's node rows."""
+
     _reduce = "sum"
 
 
 class AvgPooling(_Pooling):
+    """The mean of each graph's node rows."""
+
     _reduce = "mean"
 
 
 class MaxPooling(_Pooling):
+    """The maximum of each graph's node rows."""
+
     _reduce = "max"
 
 
