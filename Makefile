@@ -6,7 +6,7 @@ MARKERS :=
 JOBS ?= $(shell nproc)
 export CMAKE_BUILD_PARALLEL_LEVEL ?= $(JOBS)
 
-.PHONY: demo quick test test-cpp test-python test-gpu bench build lint
+.PHONY: demo quick test test-cpp test-python test-gpu bench docs wheels build lint
 
 # Generates a synthetic graph, trains on it and predicts.
 demo: build
@@ -40,6 +40,14 @@ test-gpu: build
 # khop beside PyG and DGL, which micromamba installs. BENCH takes options: BENCH='train --runs 3'.
 bench: build
 	$(BIN)/python benchmarks/bench.py $(BENCH)
+
+docs: build
+	NO_MKDOCS_2_WARNING=1 PATH=$(BIN):$$PATH mkdocs build
+
+PYTHONS := 3.10 3.11 3.12
+
+wheels: build
+	scripts/wheels $(PYTHONS)
 
 CPP_FILES = $(shell git ls-files '*.h' '*.cpp' '*.cu' '*.cuh')
 

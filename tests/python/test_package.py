@@ -22,3 +22,11 @@ def test_an_extension_that_does_not_match_says_so(tmp_path):
         cwd=tmp_path,
     )
     assert "does not match its Python files" in result.stderr
+
+
+def test_importing_khop_loads_no_extra():
+    extras = "adbc_driver_postgresql lightgbm optuna prometheus_client pyarrow pymetis"
+    extras += " sentence_transformers starlette torch_geometric uvicorn"
+    loaded = run_python("import sys, khop; print(*sys.modules)").stdout.split()
+    assert "khop" in loaded
+    assert not set(extras.split()) & set(loaded)
