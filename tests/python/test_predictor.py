@@ -12,7 +12,7 @@ import torch
 import khop
 from khop._serving import kept, scheduler
 from khop._serving.predictor import scheduler_of, submit
-from served import COUNT, KINDS, assert_same, links, people, train
+from served import COUNT, KINDS, SMALL, assert_same, links, people, train
 
 ON_NODES = [kind for kind, (importing, _) in KINDS.items() if "nodes" in importing]
 
@@ -198,6 +198,20 @@ def test_a_question_that_does_not_suit_the_run_is_refused(asked, cause):
     train("residual")
     with khop.Predictor("run") as predictor, pytest.raises((ValueError, TypeError), match=cause):
         predictor.predict(**asked)
+
+
+def test_integer_ids_are_found_at_both_ends_and_never_taken_for_a_near_one():
+    numbers = {name: 10 * (COUNT - i) for i, name in enumerate(ids())}
+    nodes = people(range(COUNT)).assign(id=list(numbers.values()))
+    edges = links(150)[["source", "target"]].map(numbers.get)
+    khop.import_tables("data", edges, nodes=nodes, label="kind")
+    khop.fit("data", "run", **SMALL)
+    with khop.Predictor("run") as predictor:
+        ends = [10, 10 * COUNT]
+        assert_same(predictor.predict(ends), khop.predict("run", nodes=ends))
+        for absent in (-1, 9, 15, 10 * COUNT + 1):
+            with pytest.raises(ValueError, match=f"no node with the id {absent}"):
+                predictor.predict([10, absent])
 
 
 def test_it_is_read_only_unless_told_otherwise():

@@ -103,6 +103,7 @@ REFUSED = [
     ("/append", {"nodes": [NODE | {"id": "\ud800"}]}, {}, 400, ""),
     ("/append", {"nodes": [NODE], "edges": [{"source": "p1", "target": "q"}]}, {}, 400, "'q'"),
     ("/append", {"edges": [["p1", "p2"]]}, {}, 400, "an object for each row"),
+    ("/predict", None, {}, 405, "Not Allowed"),
     ("/nothing", None, {}, 404, "Not Found"),
 ]
 

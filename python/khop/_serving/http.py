@@ -10,7 +10,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from khop._base.records import decode
 from khop._importer import frames_of
@@ -117,7 +118,7 @@ class Service:
         answers = scheduler_of(self._predictor).answers
         return answers.kept.bytes if isinstance(answers, NodeAnswers) and answers.kept else 0
 
-    def app(self) -> Starlette:
+    def app(self) -> ASGIApp:
         routes: list[tuple[str, str, Handler]] = [
             ("POST", "/predict", self._predict),
             ("POST", "/append", self._append),
@@ -137,7 +138,18 @@ class Service:
         made = [
             Route(path, self._endpoint(path, own), methods=[verb]) for verb, path, own in routes
         ]
-        return Starlette(routes=made, exception_handlers={HTTPException: unknown})
+        routed = Starlette(routes=made, exception_handlers={HTTPException: unknown})
+        predict = self._endpoint("/predict", self._predict)
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            """Predictions skip Starlette's layers, which weigh on so short a request."""
+            if scope["path"] == "/predict" and scope.get("method") == "POST":
+                response = await predict(Request(scope, receive))
+                await response(scope, receive, send)
+            else:
+                await routed(scope, receive, send)
+
+        return app
 
     async def _answer(self, asked: Sequence[object]) -> Predictions:
         future, done = submit(self._predictor, *asked), asyncio.Event()
@@ -146,7 +158,7 @@ class Service:
         return future.result()
 
     def _endpoint(self, route: str, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
-        seconds = self._seconds.labels(route)
+        seconds, counter = self._seconds.labels(route), cache(partial(self._requests.labels, route))
 
         async def endpoint(request: Request) -> Response:
             start = time.perf_counter()
@@ -158,7 +170,7 @@ class Service:
                 response = result if isinstance(result, Response) else _json(result)
             except Exception as error:
                 response = _refusal(error, _status_of(error))
-            self._requests.labels(route, response.status_code).inc()
+            counter(response.status_code).inc()
             seconds.observe(time.perf_counter() - start)
             return response
 

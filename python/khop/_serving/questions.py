@@ -110,7 +110,7 @@ def nodes_of(ids: Sequence[Id], index: IdIndex, count: int) -> tuple[torch.Tenso
     """Their numbers, and the ids as the dataset has them. The index may be ahead of `count`."""
     if (keys := index.keys(ids)) is not None:
         nodes = index.find(keys)
-        if nodes.min() >= 0 and nodes.max() < count:
+        if nodes.view(np.uint64).max() < count:  # which also refuses a -1
             return torch.from_numpy(nodes), keys
     unknown = (
         i for i in ids if (k := index.keys([i])) is None or not 0 <= index.find(k)[0] < count

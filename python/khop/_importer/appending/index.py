@@ -38,11 +38,12 @@ class IdIndex:
 
     def find(self, keys: IdArray) -> IdArray:
         """Each node's number, or -1."""
-        found = np.full(len(keys), -1)
         if len(self._sorted):
-            places = self._sorted.searchsorted(keys).clip(max=len(self._sorted) - 1)
+            places = self._sorted[:-1].searchsorted(keys)  # so that none is past the end
             nodes = places if self._order is None else self._order[places]
-            found = np.where(self._sorted[places] == keys, nodes, found)
+            found = np.where(self._sorted[places] == keys, nodes, -1)
+        else:
+            found = np.full(len(keys), -1)
         if self._others and (is_open := found < 0).any():
             found[is_open] = [*map(self._others.get, keys[is_open].tolist(), itertools.repeat(-1))]
         return found
