@@ -107,6 +107,29 @@ def test_local_dates_are_read_only_where_they_cannot_be_misread():
         imported(write_folder("db", shows=shows.format("03"), tickets=TICKETS))
 
 
+@pytest.mark.parametrize("form", ["%d %b %Y", "%d-%b-%Y", '"%B %d, %Y"', "%b %d %Y %H:%M"])
+def test_dates_with_the_name_of_a_month_are_times(form):
+    days = pd.to_datetime(["1970-01-02", "1970-05-01"]).strftime(form)
+    data = imported(
+        write_folder("db", shows=table("show_id,date", enumerate(days, 1)), tickets=TICKETS)
+    )
+    assert times_of(data, "shows") == [DAY, 120 * DAY]
+
+
+@pytest.mark.parametrize("stray", ["about 33", "inf"])
+def test_a_stray_word_among_few_numbers_is_marked_unsure(stray):
+    guests = table("id,show_id,age", ((i, 1, i % 9 or stray) for i in range(40)))
+    schema_of(shows=SHOWS, guests=guests)
+    assert 'age = "category"  # UNSURE: mostly numbers' in Path("s.toml").read_text()
+
+
+def test_a_row_of_sums_and_two_spellings_of_a_category_draw_warnings(caplog):
+    shows = SHOWS + "4,1970-01-05,,B\n"
+    imported(write_folder("db", shows=shows, tickets=TICKETS + "Total,,60\n"))
+    assert "the keys of db/tickets.csv include a 'Total'" in caplog.text
+    assert "'B' and 'b' are different categories of 'hall' in db/shows.csv" in caplog.text
+
+
 def test_seconds_since_1970_go_with_dates():
     shows = "show_id,date\n1,2001-09-09\n2,2001-09-10\n"
     data = imported(

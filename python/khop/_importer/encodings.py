@@ -13,6 +13,7 @@ from khop._importer.database import SLICE_VALUES, Array, Database, literals
 from khop._importer.numbers import NumberFeatures, Numbers, Record, warn_if_blurred
 from khop._importer.table import Table
 from khop._importer.times import DAY, times_of
+from khop._importer.values import warn_of_spellings
 
 Encoded = tuple[Record, Array]
 
@@ -152,7 +153,10 @@ def categories(table: Table, column: int, items: str) -> list[str]:
             f"{table.title}: column {table.names[column]!r} has {problem}, so it cannot be "
             "encoded as categories"
         )
-    return [row[0] for row in rows]
+    names = [row[0] for row in rows]
+    what = f"categories of {shown([table.names[column]])} in {table.title}"
+    warn_of_spellings(table.db, f"(SELECT unnest([{literals(names)}]) AS item)", "item", what)
+    return names
 
 
 def _items(column: int) -> str:

@@ -50,7 +50,7 @@ def has_integer_ids(table: Table, column: int) -> bool:
     return not table.count(f"c{column} IS NOT NULL AND {id_integer(table, column)} IS NULL")
 
 
-def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
+def warn_of_spellings(db: Database, sql: str, column: str, what: str) -> None:
     """Text is kept as written, but "Ann" beside "ann.", or "7" beside "7.0", is often a slip."""
     loose = rf"regexp_replace(lower(nfc_normalize({column})), '\.0*$', '')"
     alike = db.run(
@@ -59,6 +59,11 @@ def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
     )
     for one, other in alike:
         warn(f"{shown([one])} and {shown([other])} are different {what}")
+
+
+def warn_of_lookalikes(db: Database, sql: str, column: str, what: str) -> None:
+    """Among ids or classes: two spellings, and what a spreadsheet adds or changes."""
+    warn_of_spellings(db, sql, column, what)
     [(numbers, words, word)] = db.run(
         f"SELECT count(n), count(*) - count(n), min({column}) FILTER (WHERE n IS NULL) FROM "
         f"(SELECT {column}, CASE WHEN regexp_full_match({column}, '[-+.0-9]+') THEN 1 END AS n "

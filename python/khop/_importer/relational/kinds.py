@@ -18,6 +18,9 @@ _FEW_CATEGORIES = 32
 _FILLED = 0.5  # the least share of rows that have a table's time
 _EPOCH = 1e8, 1e13  # seconds or milliseconds since 1970
 _LOCAL_DATE = r"^\d\d?([-./])\d\d?[-./]\d{4}($| \d)"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
+_SPELLED_DATE = rf"^(\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}($| \d)"
+_SPELLED_DAYS = ("%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%b %d %Y")
 _NOT_THE_TIME = re.compile("birth|born|dob|due|expir|deadline|until")
 _LATER = re.compile("updat|modif|last|end|clos|cancel|delet|ship|deliver|return|churn|finish|^to$")
 _THE_TIME = re.compile(
@@ -51,7 +54,7 @@ def kind_of(table: Table, column: int) -> Kind:
         ):
             return Kind(None, Choice("the same in every row"))
         is_code = is_id_name(name) or bool(_CODES.search(normalised(name)))
-        return (None if is_code else _measurement(own, column)) or _words(
+        return (None if is_code else _measurement(own, column, rows)) or _words(
             own, column, rows, is_code
         )
     finally:
@@ -63,9 +66,9 @@ def _matches(own: Table, column: int, pattern: str) -> bool:
     return bool(own.row(f"bool_and(regexp_matches({cell}, {literal(pattern)}))")[0])
 
 
-def _measurement(own: Table, column: int) -> Kind | None:
+def _measurement(own: Table, column: int, rows: int) -> Kind | None:
     cell = values.available(own, column)
-    dated = f"regexp_matches({cell}, '{values.ISO_DATE}|{_LOCAL_DATE}')"
+    dated = f"regexp_matches({cell}, '{values.ISO_DATE}|{_LOCAL_DATE}|{_SPELLED_DATE}')"
     if 2 * own.count(dated) > own.count():
         return _date(own, column)
     if _matches(own, column, r"^\d+$") and own.count(rf"regexp_matches({cell}, '^0\d\d')"):
@@ -77,21 +80,23 @@ def _measurement(own: Table, column: int) -> Kind | None:
             return None
         values.numbers(own, column)
     except ValueError:
-        if own.count() <= _MOST_CATEGORIES:
-            return None
-        return Kind(None, Choice("mostly numbers, but not all are plain like 1234.5", False))
+        name = _words(own, column, rows, False).name if own.count() <= _MOST_CATEGORIES else None
+        return Kind(name, Choice("mostly numbers, but not all are plain like 1234.5", False))
     return Kind("number", Choice(""))
 
 
 def _date(own: Table, column: int) -> Kind:
-    if not _matches(own, column, _LOCAL_DATE):
+    if _matches(own, column, _LOCAL_DATE):
+        [mark] = own.row(f"max(regexp_extract(c{column}, '{_LOCAL_DATE}', 1))")
+        days = [mark.join(parts) for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
+    elif _matches(own, column, _SPELLED_DATE):
+        days = [day.replace("%b", month) for month in ("%b", "%B") for day in _SPELLED_DAYS]
+    else:
         try:
             times_of(own, column, None)
         except ValueError:
             return Kind("date", Choice("some are unreadable, so the import will name them", False))
         return Kind("date", Choice(""))
-    [mark] = own.row(f"max(regexp_extract(c{column}, '{_LOCAL_DATE}', 1))")
-    days = [mark.join(parts) for parts in (("%d", "%m", "%Y"), ("%m", "%d", "%Y"))]
     cell = values.available(own, column)
     fitting = [
         form

@@ -79,6 +79,8 @@ class _Rows:
             dropped = table.count(f"NOT ({rows})")
             note(f"{table.title}: rows dropped for a missing or repeated key: {dropped:,}")
         rewrite(table, f"SELECT * FROM {table.sql} WHERE {rows} ORDER BY {key}")
+        if len(self._key) == 1 and not self._integers:
+            values.warn_of_lookalikes(table.db, table.sql, key, f"keys of {table.title}")
 
     def link(self, key: ForeignKey, other: "_Rows") -> None:
         table, own = self.table, self.columns(key.columns)
